@@ -1,0 +1,1 @@
+"""Conversion to the serving layout: plan, stream, publish."""

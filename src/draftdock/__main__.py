@@ -1,0 +1,3 @@
+from draftdock.cli.main import main
+
+main()

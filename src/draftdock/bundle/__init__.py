@@ -1,0 +1,1 @@
+"""ModelBundle resources: lint, edit and status."""

@@ -1,0 +1,91 @@
+"""The `draftdock` executable. Commands are imported only when run, so that `--help` is quick."""
+
+import importlib
+import sys
+from typing import NoReturn
+
+import click
+
+from draftdock import __version__
+
+# name: (summary, example). Each is `command` in the module of the same name.
+COMMANDS = {
+    "convert": (
+        "Convert a checkpoint to the serving layout.",
+        "convert --checkpoint_path my-draft --output_path draft",
+    ),
+    "validate-sd": (
+        "Check that a draft and a target fit together.",
+        "validate-sd --target_checkpoint_path target --draft_checkpoint_path draft",
+    ),
+    "inspect": ("Say what one checkpoint is, and whether it is sound.", "inspect draft --deep"),
+    "estimate": (
+        "Predict the acceptance rate and the speed-up.",
+        "estimate --target_checkpoint_path target --draft_checkpoint_path draft",
+    ),
+    "upload": (
+        "Copy a converted checkpoint to GCS or a mounted share.",
+        "upload --checkpoint_path draft --destination gs://models/draft/v1",
+    ),
+    "bundle": ("Lint, edit and watch a ModelBundle.", "bundle lint bundle.yaml"),
+    "probe": (
+        "Send one request to a deployed model, and time it.",
+        "probe --server https://stack.example.com --serving_name my-target",
+    ),
+    "metadata": ("Show or export the serving metadata.", "metadata show"),
+    "families": ("List the known families and architectures.", "families"),
+    "explain": ("Explain a rule: why it matters and how to fix it.", "explain VOC001"),
+}
+
+
+class _LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name.replace("_", "-") not in COMMANDS:
+            return None
+        module = importlib.import_module(f"draftdock.cli.{cmd_name.replace('-', '_')}")
+        command: click.Command = module.command
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, summary) for name, (summary, _) in COMMANDS.items()])
+        with formatter.section("Examples"):
+            formatter.write("".join(f"  draftdock {line}\n" for _, line in COMMANDS.values()))
+
+
+@click.group(
+    "draftdock",
+    cls=_LazyGroup,
+    context_settings={
+        "help_option_names": ["-h", "--help"],
+        "max_content_width": 100,
+        "token_normalize_func": lambda flag: flag.replace("-", "_"),  # --dry-run is --dry_run
+    },
+    epilog="Exit codes: 0 passed, 1 found wrong, 2 could not check or finish.",
+)
+@click.version_option(__version__, prog_name="draftdock")
+def cli() -> None:
+    """Prepare checkpoints for speculative decoding on SambaStack. Not a SambaNova product."""
+
+
+def run(arguments: list[str]) -> int:
+    """Run one command line and return its exit code."""
+    try:
+        return int(cli.main(arguments, prog_name="draftdock", standalone_mode=False) or 0)
+    except click.ClickException as error:
+        from draftdock.cli.reporting import report_usage_error
+
+        return report_usage_error(error, arguments)
+    except (click.Abort, KeyboardInterrupt):
+        return 130
+
+
+def main() -> NoReturn:
+    import signal
+
+    # Process 1 of a container ignores a signal that has no handler. Commands install their own.
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(143))
+    sys.exit(run(sys.argv[1:]))

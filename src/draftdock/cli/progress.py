@@ -1,0 +1,56 @@
+"""Progress on standard error: a bar on a terminal, an occasional line in a log."""
+
+import contextlib
+import sys
+import threading
+import time
+from collections.abc import Iterator
+
+from draftdock.core.progress import Progress
+from draftdock.core.text import size
+
+_LOG_EVERY_SECONDS = 10.0
+
+
+def show_progress(label: str, unit: str = "bytes") -> contextlib.AbstractContextManager[Progress]:
+    """A callback for the duration of a job. Nothing shows until it is first called."""
+    return _bar(label, unit) if sys.stderr.isatty() else _lines(label, unit)
+
+
+@contextlib.contextmanager
+def _bar(label: str, unit: str) -> Iterator[Progress]:
+    from rich import console, progress
+
+    amounts: list[progress.ProgressColumn] = [progress.MofNCompleteColumn()]
+    if unit == "bytes":
+        amounts = [progress.DownloadColumn(), progress.TransferSpeedColumn()]
+    columns = (label, progress.BarColumn(), *amounts, progress.TimeRemainingColumn())
+    with progress.Progress(*columns, console=console.Console(stderr=True), transient=True) as bar:
+        task = bar.add_task(label, visible=False)
+        yield lambda done, total: bar.update(task, completed=done, total=total, visible=True)
+
+
+@contextlib.contextmanager
+def _lines(label: str, unit: str) -> Iterator[Progress]:
+    lock = threading.Lock()
+    first: tuple[float, int] | None = None  # a resumed job starts with work already done
+    shown_at, shown = 0.0, -1
+
+    def update(done: int, total: int) -> None:
+        nonlocal first, shown_at, shown
+        with lock:
+            now = time.monotonic()
+            if first is None:
+                first, shown_at = (now, done), now
+            if done <= first[1] or done == shown:
+                return
+            if done < total and now - shown_at < _LOG_EVERY_SECONDS:
+                return
+            shown_at, shown = now, done
+            speed = (done - first[1]) / max(now - first[0], 1e-6)
+            amount = f"{done:,} of {total:,} {unit}"
+            if unit == "bytes":
+                amount = f"{size(done)} of {size(total)}, {size(speed)}/s"
+            print(f"{label}: {amount}, {(total - done) / speed:.0f} s left", file=sys.stderr)
+
+    yield update

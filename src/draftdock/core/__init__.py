@@ -1,0 +1,1 @@
+"""What every layer shares: findings, stores, weight headers and the tokenizer model."""

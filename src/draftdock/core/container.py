@@ -1,0 +1,92 @@
+"""What changes inside a container: paths, mounts and the CPU limit."""
+
+import math
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+_MOUNT_TABLE = Path("/proc/self/mountinfo")
+_CGROUPS = Path("/sys/fs/cgroup")
+_OWN_CGROUP = Path("/proc/self/cgroup")
+_SYSTEM_FOLDERS = ("/proc", "/sys", "/dev", "/etc", "/run/secrets", "/var/run/secrets")
+
+
+def in_container() -> bool:
+    """Our image sets the variable. Other containers may be workplaces with ordinary paths."""
+    return os.environ.get("DRAFTDOCK_CONTAINER") == "1"
+
+
+def user_mounts() -> list[Path]:
+    """The mounted folders, without the root and those that the runtime adds."""
+    try:
+        lines = _MOUNT_TABLE.read_text(errors="surrogateescape").splitlines()
+    except OSError:
+        return []
+    mounts = set()
+    for fields in map(str.split, lines):
+        point = Path(re.sub(r"\\([0-7]{3})", lambda match: chr(int(match[1], 8)), fields[4]))
+        system = any(point.is_relative_to(folder) for folder in _SYSTEM_FOLDERS)
+        if point != Path("/") and not system and os.path.isdir(point):
+            mounts.add(point)
+    return sorted(mounts)
+
+
+def path_hint() -> str | None:
+    """Advice for a path that does not exist, which in a container is often the host's."""
+    if not in_container():
+        return None
+    mounts = ", ".join(map(str, user_mounts())) or "none"
+    return (
+        "Paths are those inside the container, not the host's: mount the folder with "
+        f"-v HOST_FOLDER:/work and name it under /work. Mounts seen here: {mounts}."
+    )
+
+
+def cache_folder(
+    value: str | os.PathLike[str] | None, beside: Iterable[str | os.PathLike[str]] = ()
+) -> Path:
+    """Resolve `--cache_location`.
+
+    In a container a relative value would vanish with the container's own disk, so it goes on
+    the writable mount that holds the first possible path of `beside`, else on any writable one.
+    """
+    if not value:
+        import platformdirs
+
+        return platformdirs.user_cache_path("draftdock")
+    path = Path(os.path.expanduser(value))
+    if path.is_absolute() or not in_container():
+        return path.absolute()
+    deepest_first = sorted(user_mounts(), key=lambda mount: -len(mount.parts))
+    writable = [mount for mount in deepest_first if os.access(mount, os.W_OK)]
+    for location in beside:
+        for mount in writable:
+            if "://" not in str(location) and Path(location).absolute().is_relative_to(mount):
+                return mount / path
+    lasting = [mount for mount in writable if mount != Path("/tmp")]
+    return lasting[0] / path if len(lasting) == 1 else path.absolute()
+
+
+def cpu_limit() -> int:
+    """The cores that this process may use: its affinity, capped by every cgroup quota above it."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    own = [line[3:] for line in _words(_OWN_CGROUP) if line.startswith("0::")]
+    group = Path(own[0].lstrip("/") if own else "")
+    quotas = [_words(_CGROUPS / folder / "cpu.max") for folder in (group, *group.parents)]
+    quotas.append(
+        _words(_CGROUPS / "cpu/cpu.cfs_quota_us") + _words(_CGROUPS / "cpu/cpu.cfs_period_us")
+    )
+    caps = [
+        math.ceil(int(quota[0]) / int(quota[1]))
+        for quota in quotas
+        if len(quota) == 2 and quota[0].isdigit()  # "max" and -1 mean no limit
+    ]
+    return max(1, min([cores or 1, *caps]))
+
+
+def _words(path: Path) -> list[str]:
+    try:
+        return path.read_text().split()
+    except OSError:
+        return []

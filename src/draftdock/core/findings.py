@@ -1,0 +1,70 @@
+"""Rules, and the findings that they produce."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+Severity = Literal["error", "warning", "info"]
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One problem or remark: what, where, and how to fix it."""
+
+    code: str
+    severity: Severity
+    subject: str  # a path as the user gave it, or a short noun such as "pair"
+    message: str
+    hint: str = ""
+    details: Mapping[str, Any] = field(default_factory=dict)
+    line: int | None = None  # in the file that `subject` names, from 1
+    unchecked: bool = False  # "could not check or finish" (exit 2), not "found wrong" (exit 1)
+
+
+@dataclass(frozen=True)
+class Rule:
+    """A stable code with its explanation. `explain` and the rule reference print these."""
+
+    code: str
+    severity: Severity  # the usual one; a finding may carry another
+    title: str  # what holds when the rule passes
+    why: str
+    fix: str
+    unchecked: bool = False
+
+    def finding(
+        self,
+        subject: str,
+        message: str,
+        *,
+        hint: str | None = None,
+        severity: Severity | None = None,
+        line: int | None = None,
+        **details: Any,
+    ) -> Finding:
+        """Report this rule. The hint defaults to the rule's general fix."""
+        return Finding(
+            code=self.code,
+            severity=severity or self.severity,
+            subject=subject,
+            message=message,
+            hint=self.fix if hint is None else hint,
+            details=details,
+            line=line,
+            unchecked=self.unchecked,
+        )
+
+    def error(
+        self, subject: str, message: str, *, hint: str | None = None, **details: Any
+    ) -> "DraftdockError":
+        """The same finding as an exception, for a problem that stops the work."""
+        return DraftdockError(self.finding(subject, message, hint=hint, **details))
+
+
+class DraftdockError(Exception):
+    """A problem that stopped the work. The command line reports its findings, not a traceback."""
+
+    def __init__(self, finding: Finding, *more: Finding) -> None:
+        super().__init__(f"{finding.code} {finding.subject}: {finding.message}")
+        self.finding = finding
+        self.findings = (finding, *more)

@@ -1,0 +1,29 @@
+"""Where a checkpoint's files are: a local folder, the Hugging Face Hub or a GCS bucket."""
+
+import os
+
+from draftdock.core import rules
+from draftdock.core.stores.base import Store
+from draftdock.core.stores.local import open_local
+
+Location = str | os.PathLike[str]
+
+
+def is_remote(location: Location) -> bool:
+    return "://" in os.fspath(location)
+
+
+def open_store(location: Location) -> Store:
+    """Open a folder, the folder of a single file, `hf://ORG/NAME[@REVISION]` or `gs://…`."""
+    text = os.fspath(location)
+    if text.startswith("hf://"):
+        from draftdock.core.stores.hub import open_hub
+
+        return open_hub(text)
+    if text.startswith("gs://"):
+        from draftdock.core.stores.gcs import open_gcs
+
+        return open_gcs(text)
+    if is_remote(text):
+        raise rules.PATH_MISSING.error(text, f"{text.split('://')[0]}:// addresses cannot be read")
+    return open_local(text)

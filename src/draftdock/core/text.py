@@ -1,0 +1,55 @@
+"""Wording and escaping that messages share."""
+
+import difflib
+import shlex
+from collections.abc import Iterable, Sequence
+
+
+def printable(text: str) -> str:
+    """One line in which control and invisible characters show as escapes."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def shorten(text: str, limit: int = 80) -> str:
+    return text if len(text) <= limit else text[: limit - 3] + "..."
+
+
+def quote(text: str, limit: int = 80) -> str:
+    """A checkpoint's own text, such as a token, ready to stand inside a message."""
+    return f'"{printable(shorten(text, limit))}"'
+
+
+def count(number: int, noun: str, plural: str = "") -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def some(items: Sequence[object], limit: int = 3) -> str:
+    """The first few items, and how many more there are."""
+    shown = ", ".join(shorten(str(item), 160) for item in items[:limit])
+    return f"{shown} and {len(items) - limit:,} more" if len(items) > limit else shown
+
+
+def size(number: float) -> str:
+    """Bytes in decimal units, as model cards and `--max_shard_size` count them."""
+    for unit, scale in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if number >= scale:
+            return f"{number / scale:.1f} {unit}"
+    return f"{number:.0f} B"
+
+
+def parameters(number: int) -> str:
+    for unit, scale in (("B", 1e9), ("M", 1e6)):
+        if number >= scale:
+            return f"{number / scale:.1f}{unit}"
+    return f"{number:,}"
+
+
+def nearest(word: str, known: Iterable[str], limit: int = 3) -> list[str]:
+    return difflib.get_close_matches(word, list(known), n=limit, cutoff=0.6)
+
+
+def command(*words: object) -> str:
+    """A draftdock command that is safe to paste into a shell."""
+    return shlex.join(["draftdock", *map(str, words)])

@@ -1,0 +1,1 @@
+"""Every serialisation of a tokenizer, read into one model."""

@@ -1,0 +1,1 @@
+"""Reading weight files: where each tensor is, from headers alone."""

@@ -1,0 +1,54 @@
+"""Descriptions of stored tensors. They hold no data."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+# Bits per element, by safetensors' dtype names.
+DTYPE_BITS: Mapping[str, int] = {
+    "F4": 4,
+    **dict.fromkeys(("F6_E2M3", "F6_E3M2"), 6),
+    **dict.fromkeys(("BOOL", "U8", "I8", "F8_E4M3", "F8_E5M2", "F8_E8M0"), 8),
+    **dict.fromkeys(("F8_E4M3FNUZ", "F8_E5M2FNUZ"), 8),
+    **dict.fromkeys(("BF16", "F16", "I16", "U16"), 16),
+    **dict.fromkeys(("F32", "I32", "U32"), 32),
+    **dict.fromkeys(("F64", "I64", "U64", "C64"), 64),
+}
+FLOAT_DTYPES = frozenset({"BF16", "F16", "F32", "F64"})
+FP8_DTYPES = frozenset({"F8_E4M3", "F8_E5M2", "F8_E4M3FNUZ", "F8_E5M2FNUZ"})
+
+Shape = tuple[int, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Extent:
+    """Where a tensor, or one model-parallel part of it, lies in a file."""
+
+    file: str
+    offset: int
+    shape: Shape
+    strides: Shape | None = None  # in elements; None when the rows follow each other
+
+
+@dataclass(frozen=True, slots=True)
+class TensorMeta:
+    name: str  # as stored
+    dtype: str
+    shape: Shape
+    extents: tuple[Extent, ...]
+    join_axis: int = 0  # along which several extents are joined
+    interleaved_head: int = 0  # rows per head, if q or k is in the native formats' rotary order
+    scale: "TensorMeta | None" = None  # the factors that an FP8 tensor is multiplied by
+    scale_block: tuple[int, int] = (1, 1)  # the rows and columns that one factor covers
+
+    @property
+    def file(self) -> str:
+        return self.extents[0].file
+
+    @property
+    def elements(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def size(self) -> int:
+        return self.elements * DTYPE_BITS[self.dtype] // 8

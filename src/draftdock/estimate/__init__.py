@@ -1,0 +1,1 @@
+"""Acceptance rate and speed-up of a pair, before deployment."""

@@ -1,0 +1,65 @@
+"""What an adapter declares: an `Architecture`, and a `Family` row for each size."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from draftdock.core.weights.tensors import Shape
+
+Inventory = dict[str, Shape]
+
+
+class Shapes(NamedTuple):
+    """What makes a size. Vocabulary rows and context length are judged by the pair's rules."""
+
+    hidden_size: int
+    intermediate_size: int
+    num_hidden_layers: int
+    num_attention_heads: int
+    num_key_value_heads: int
+    head_dim: int
+
+
+@dataclass(frozen=True)
+class Config:
+    """A config.json with its architecture's defaults filled in and its sizes checked."""
+
+    raw: Mapping[str, Any]  # as in the file
+    text: Mapping[str, Any]  # the language model's keys with defaults, even if they were nested
+    model_type: str
+    vocab_size: int | None  # None only where there is no adapter to give a default
+    context_length: int | None
+    shapes: Shapes | None
+    tied: bool
+
+    @property
+    def dense(self) -> Shapes:
+        """The shapes, for an inventory: one is only asked for once they are known."""
+        assert self.shapes is not None
+        return self.shapes
+
+
+@dataclass(frozen=True)
+class Family:
+    name: str
+    architecture: str
+    shapes: Shapes
+    aliases: tuple[str, ...] = ()  # other releases of the same shapes
+
+
+@dataclass(frozen=True)
+class Architecture:
+    name: str
+    model_types: tuple[str, ...]  # config.json's model_type values
+    classes: tuple[str, ...] = ()  # config.json's architectures values; the first is the usual
+    defaults: Mapping[str, Any] = field(default_factory=dict)  # for keys that a config omits
+    inventory: Callable[[Config], Inventory] | None = None  # every tensor, the head included
+    families: tuple[Family, ...] = ()
+    renames: tuple[tuple[str, str], ...] = ()  # (regular expression, replacement), in order
+    drops: tuple[str, ...] = (r"\.rotary_emb\.inv_freq$",)  # buffers that loaders recompute
+    embedding: str = "model.embed_tokens.weight"
+    head: str = "lm_head.weight"
+    # Spells out the RoPE keys of both transformers 4 and 5; None means one RoPE for all layers.
+    rope_keys: Callable[[Config], dict[str, Any]] | None = None
+    declined: str = ""  # why convert refuses it; set where there is no inventory
+    private_layout: bool = False  # served in a packed layout that is not public

@@ -1,0 +1,1 @@
+"""Upload to Google Cloud Storage or a mounted share."""

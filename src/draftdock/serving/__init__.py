@@ -1,0 +1,1 @@
+"""What the platform serves: embedded, local and remote metadata, and its cache."""

@@ -1,0 +1,64 @@
+import json
+import os
+from dataclasses import dataclass
+
+import pytest
+
+from draftdock.cli.main import run
+
+# Two test processes share two cores.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
+
+
+@pytest.fixture(autouse=True)
+def isolated_environment(monkeypatch, tmp_path_factory):
+    """No test sees the user's settings or cache, and an internal fault shows its traceback."""
+    for name in ("TARGET_MODEL", "DRAFT_MODEL", "SERVER", "CACHE_LOCATION", "SAMBANOVA_API_KEY"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.delenv("DRAFTDOCK_CONTAINER", raising=False)
+    # The hub's downloads stay where they are, so that each model is fetched once.
+    user_cache = os.environ.get("XDG_CACHE_HOME", os.path.expanduser("~/.cache"))
+    monkeypatch.setenv("HF_HOME", os.environ.get("HF_HOME", f"{user_cache}/huggingface"))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+    monkeypatch.setenv("DRAFTDOCK_DEBUG", "1")
+    # With an emulator's address the GCS client never looks for a cloud metadata server.
+    monkeypatch.setenv("STORAGE_EMULATOR_HOST", "http://127.0.0.1:9")
+    monkeypatch.setenv("KUBECONFIG", os.devnull)
+
+
+@dataclass(frozen=True)
+class Result:
+    exit_code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+    def codes(self, severity="error"):
+        return {f["code"] for f in self.json["findings"] if f["severity"] == severity}
+
+    def finding(self, code):
+        """The first finding with this code, with all its words under "text"."""
+        found = [f for f in self.json["findings"] if f["code"] == code]
+        assert found, f"no {code} in {self.json['findings']}"
+        return {**found[0], "text": "{subject} {message} {hint}".format(**found[0])}
+
+
+@pytest.fixture
+def cli(capsys):
+    """Run a command line in this process."""
+
+    def invoke(*arguments):
+        capsys.readouterr()
+        code = run([str(argument) for argument in arguments])
+        return Result(code, *capsys.readouterr())
+
+    return invoke
+
+
+@pytest.fixture
+def cli_json(cli):
+    return lambda *arguments: cli(*arguments, "--format", "json")

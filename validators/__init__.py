@@ -1,0 +1,1 @@
+"""Rules about one checkpoint and about a pair, and the renderers of their reports."""
