@@ -1,1 +1,5 @@
-"""Rules."""
+"""Rules about ModelBundles."""
+
+from draftdock.core import documents
+
+BAD_DOCUMENT = documents.BAD_DOCUMENT
