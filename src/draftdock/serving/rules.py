@@ -1,1 +1,71 @@
-"""Rules."""
+"""Rules about getting serving metadata, and about probing a deployed model."""
+
+from draftdock.core.findings import Rule
+from draftdock.core.http.rules import BAD_REPLY as BAD_REPLY
+from draftdock.core.http.rules import BAD_SETTING as BAD_SETTING
+from draftdock.core.http.rules import BROKEN_STREAM as BROKEN_STREAM
+from draftdock.core.http.rules import KEY_REFUSED as KEY_REFUSED
+from draftdock.core.http.rules import REJECTED as REJECTED
+from draftdock.core.http.rules import UNREACHABLE as UNREACHABLE
+from draftdock.core.http.rules import UNTRUSTED as UNTRUSTED
+
+BAD_METADATA = Rule(
+    "SRV010",
+    "error",
+    "The serving metadata can be read",
+    why="A file that is missing, damaged, of an unknown kind or from a newer draftdock says "
+    "nothing about the platform. Embedded data is never used in its place without being asked for.",
+    fix="Give --server embedded, an instance's URL, a file from `draftdock metadata export`, a "
+    "saved /v1/models reply, or what `kubectl get modelprofiles,models -o json` prints.",
+    unchecked=True,
+)
+NOT_CACHED = Rule(
+    "SRV011",
+    "error",
+    "With --offline, the cache holds the server's metadata",
+    why="There is one entry for each server and API key, and this one is missing or damaged.",
+    fix="Run once without --offline, with the same key and --cache_location; or pass a file from "
+    "`draftdock metadata export` as --server.",
+    unchecked=True,
+)
+STALE = Rule(
+    "SRV012",
+    "warning",
+    "The server's metadata is up to date",
+    why="An expired cache entry was used, because the server was down or --offline was given. "
+    "What is served may have changed since.",
+    fix="Run again, without --offline, when the server can be reached.",
+)
+CACHE_UNWRITABLE = Rule(
+    "SRV013",
+    "warning",
+    "The cache can be written",
+    why="The checks are not affected, but no record of the metadata is kept, and the next run "
+    "cannot fall back on it.",
+    fix="Give a writable folder as --cache_location; in a container, one on a mounted volume.",
+)
+UNKNOWN_PROFILE = Rule(
+    "SRV014",
+    "error",
+    "The profiles named are in the serving metadata",
+    why="Without the profile, its features, lengths and batch sizes cannot be checked.",
+    fix="Save `kubectl -n NAMESPACE get modelprofiles,models -o json` to a file, and pass that as "
+    "--server.",
+    unchecked=True,
+)
+PROBE_NOT_SERVED = Rule(
+    "SRV030",
+    "error",
+    "The probed name is served",
+    why="Requests use a Model's spec.name, which is often not its metadata.name. A draft is not "
+    "routable, so only its target can be probed.",
+    fix="Use one of the served names, or wait until `draftdock bundle status` shows the deployment.",
+)
+PROBE_EMPTY = Rule(
+    "SRV031",
+    "error",
+    "The probed model generates text",
+    why="The stream ended properly but held no token, as happens with a wrong chat template or "
+    "stop token.",
+    fix="Try another --prompt; then check the served checkpoint with `draftdock inspect --deep`.",
+)
