@@ -1,0 +1,202 @@
+"""Whether `convert --align_to` can make a draft fit its target, and what it did if it has."""
+
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from draftdock.core.checks import Check, Skip, run_checks
+from draftdock.core.findings import DraftdockError, Finding, Rule
+from draftdock.core.manifest import MANIFEST, read_manifest
+from draftdock.core.stores import is_remote
+from draftdock.core.text import command, count
+from draftdock.validators import tokenizer
+from draftdock.validators.model import Model
+from draftdock.validators.pair import engines, special, vocabulary
+from draftdock.validators.pair.model import DETAIL_LIMIT, Pair, and_more, vocabulary_rows
+
+ALIGNED_IDS = Rule(
+    "TOK030",
+    "warning",
+    "The target uses no id that alignment relabelled or filled",
+    why="Alignment changes names and sizes, not what the draft has learnt. Proposals are rejected "
+    "wherever the target uses such a token.",
+    fix="Measure the effect with `draftdock estimate`; fine-tuning the aligned draft teaches it "
+    "the tokens.",
+)
+REFUSED = Rule(
+    "TOK031",
+    "error",
+    "The draft can be aligned to the target",
+    why="Alignment gives the draft the target's size and special tokens. If ids mean other things "
+    "to the draft, that would hide the difference from every later check without removing it.",
+    fix="Use a draft that was trained with the target's tokenizer and special tokens.",
+)
+
+# The keys of a manifest change's details that list ids.
+RELABELLED, FILLED = "relabelled_ids", "filled_ids"
+
+
+def obstacles(pair: Pair, compared: Iterable[Finding]) -> list[str]:
+    """Why alignment must refuse, given the tokenizers' comparison. Empty if it is safe."""
+    architecture = pair.draft.architecture
+    if architecture is None or architecture.inventory is None:
+        return ["The draft's architecture cannot be converted"]
+    reasons = list(_unsound_target(pair.target))
+    if pair.draft.embedding_rows is None:
+        reasons.append("The draft's embedding was not found")
+    for finding in compared:
+        if finding.severity == "error" and finding.code != special.TWO_IDS.code:
+            reasons.append(f"{finding.message} ({finding.code})")
+    if not reasons:
+        reasons += _moved_markers(pair)
+        reasons += _lost_tokens(pair)
+    return reasons
+
+
+def _unsound_target(target: Model) -> Iterator[str]:
+    """The draft inherits the target's size and tokenizer, and so would inherit their faults."""
+    for finding in (*target.findings, *run_checks(tokenizer.CHECKS, target, "target").findings):
+        if finding.severity == "error":
+            yield f"The target has an error of its own: {finding.message} ({finding.code})"
+    rows, declared = vocabulary_rows(target), target.config and target.config.vocab_size
+    if rows is None:
+        yield "The target's vocabulary size is not known"
+    elif declared and declared != rows:
+        yield f"The target has {rows:,} embedding rows, but a vocab_size of {declared:,}"
+
+
+def _moved_markers(pair: Pair) -> Iterator[str]:
+    """A pad token may move to the target's id. A token that the draft has learnt may not."""
+    target, draft = pair.sides
+    for ours, theirs in special.moved_tokens(pair):
+        if draft.purpose(theirs) or not draft.roles(theirs):
+            yield (
+                f"{target.show(ours)} is id {ours} in the target and id {theirs} in the draft "
+                f"({special.TWO_IDS.code})"
+            )
+            return
+
+
+def _lost_tokens(pair: Pair) -> Iterator[str]:
+    target, draft = pair.sides
+    rows, wanted = vocabulary_rows(pair.draft) or 0, vocabulary_rows(pair.target) or 0
+    beyond = sorted(id for id in draft.texts if id >= min(rows, wanted))
+    if rowless := [id for id in beyond if draft.is_ordinary(id)]:
+        yield (
+            f"The draft has no row for the ordinary token {draft.show(rowless[0])}"
+            f"{and_more(rowless, 'token')}"
+        )
+    # One of several stop tokens can go, as long as the draft was not tuned to end with it.
+    other_stops = any(id < wanted for id in pair.draft.stop_ids)
+    spare = pair.draft.stop_ids - {draft.named("eos")} if other_stops else frozenset()
+    needed = [
+        id
+        for id in beyond
+        if id >= wanted and draft.roles(id) - {"pad", "unk", *(["stop"] if id in spare else [])}
+    ]
+    if needed:
+        yield (
+            f"Trimming to the {target.name}'s {wanted:,} rows would remove {draft.use(needed[0])}, "
+            f"id {needed[0]}, which the draft uses{and_more(needed, 'token')}"
+        )
+
+
+def cured_in_draft(draft: Model) -> frozenset[str]:
+    """The codes of the draft's own tokenizer faults, which go when it takes the target's."""
+    findings = run_checks(tokenizer.CHECKS, draft, "draft").findings
+    return frozenset(finding.code for finding in findings if finding.severity == "error")
+
+
+def advise(
+    pair: Pair,
+    compared: Iterable[Finding],
+    of_draft: Iterable[Finding],
+    findings: Iterable[Finding],
+) -> tuple[list[Finding], str | None]:
+    """Give the aligning command as the hint of each error that it cures, and of no other.
+
+    `compared` are the findings of the tokenizers' comparison, and `of_draft` the draft's own.
+    Returns `findings` with the new hints, and the command if it cures any of them.
+    """
+    findings, of_draft = list(findings), list(of_draft)
+    errors = [finding for finding in findings if finding.severity == "error"]
+    if not errors or not pair.comparable:
+        return findings, None
+    own = cured_in_draft(pair.draft)
+    curable = [f for f in errors if f.code in _CURED or (f.code in own and f in of_draft)]
+    if not curable:
+        return findings, None
+    reasons = obstacles(pair, compared)
+    reasons += [
+        f"The draft cannot be converted: {finding.message} ({finding.code})"
+        for finding in of_draft
+        if finding.severity == "error" and finding.code not in own
+    ]
+    fix = None if reasons else _command(pair)
+
+    def advised(finding: Finding) -> Finding:
+        if fix and finding in curable:
+            return replace(finding, hint=fix)
+        if finding in curable and (
+            finding.code == vocabulary.ROWS.code or "align_to" in finding.hint
+        ):
+            return replace(finding, hint=f"Alignment cannot repair this. {reasons[0]}.")
+        return finding
+
+    return [advised(finding) for finding in findings], fix
+
+
+def _command(pair: Pair) -> str:
+    store = pair.draft.checkpoint.store
+    if is_remote(store.location):
+        output = store.location.partition("@")[0].rstrip("/").rpartition("/")[2]
+    elif os.path.basename(store.location) in ("", ".", ".."):
+        output = os.path.abspath(store.location)
+    else:
+        output = store.location
+    return command(
+        "convert",
+        *("--checkpoint_path", pair.draft.location),
+        *("--output_path", f"{output}-aligned"),
+        *("--align_to", pair.target.location),
+    )
+
+
+def recorded_ids(draft: Model) -> dict[str, list[int]]:
+    """The ids that the draft's manifest says were relabelled and filled. Raises if it is damaged."""
+    manifest = read_manifest(draft.checkpoint.store)
+    recorded: dict[str, list[int]] = {RELABELLED: [], FILLED: []}
+    for change in manifest.changes if manifest else ():
+        for key, ids in recorded.items():
+            if isinstance(listed := change.details.get(key), list | tuple):
+                ids += [id for id in listed if type(id) is int]
+    return recorded
+
+
+def _aligned_ids(pair: Pair) -> Iterator[Finding]:
+    try:
+        recorded = recorded_ids(pair.draft)
+    except DraftdockError as error:
+        if error.finding.unchecked:
+            raise
+        raise Skip("the draft's manifest cannot be read") from None
+    if not any(recorded.values()):
+        return
+    target = pair.sides[0]
+    for key, verb in ((RELABELLED, "relabelled"), (FILLED, "filled with the mean row")):
+        ids = sorted(set(recorded[key]))
+        if used := [id for id in ids if target.purpose(id)]:
+            yield ALIGNED_IDS.finding(
+                pair.draft.checkpoint.store.path(MANIFEST),
+                f"The target uses {count(len(used), 'id')} that alignment {verb} in the draft, "
+                f"such as {used[0]}, {target.use(used[0])}",
+                ids=used[:DETAIL_LIMIT],
+            )
+
+
+_CURED = frozenset(
+    rule.code
+    for rule in (vocabulary.ROWS, vocabulary.OUT_OF_REACH, special.TWO_IDS, engines.ENGINE_TOKENS)
+)
+
+CHECKS = (Check(_aligned_ids, (ALIGNED_IDS,)),)

@@ -1,0 +1,166 @@
+"""Context length and relative size. Other shapes need not agree, and are never compared."""
+
+import math
+from collections.abc import Iterator
+from functools import partial
+
+from draftdock.core.checks import Check, Skip
+from draftdock.core.findings import Finding, Rule, Severity
+from draftdock.core.text import parameters
+from draftdock.core.weights.tensors import FLOAT_DTYPES, FP8_DTYPES
+from draftdock.validators.model import Model
+from draftdock.validators.pair.model import Pair
+
+CONTEXT = Rule(
+    "ARC010",
+    "error",
+    "The draft's context covers the served length",
+    why="The draft reads the same prompt as the target. The platform asks for equal maximum "
+    "lengths; that a longer draft is fine is inferred.",
+    fix="Use a draft with a longer context, or serve a shorter length and give it as "
+    "--max_seq_len.",
+)
+BEYOND_TARGET = Rule(
+    "ARC011",
+    "warning",
+    "The target's context covers the served length",
+    why="Past the length in its config a model's replies degrade, and most engines refuse to start.",
+    fix="Give a --max_seq_len within the target's context.",
+)
+CONTEXT_UNKNOWN = Rule(
+    "ARC012",
+    "error",
+    "The draft's context and the served length are known",
+    why="Without both, nobody can say that the draft can read the target's prompts. With "
+    "--allow_unchecked this is a warning.",
+    fix="Set max_position_embeddings in config.json. For the target, --max_seq_len does as well.",
+    unchecked=True,
+)
+LARGER_DRAFT = Rule(
+    "ARC020",
+    "error",
+    "The draft is no larger than the target",
+    why="A draft pays off by being cheaper, and the platform requires it to have fewer parameters.",
+    fix="The two are probably swapped: exchange --target_checkpoint_path and "
+    "--draft_checkpoint_path.",
+)
+CLOSE_SIZE = Rule(
+    "ARC021",
+    "warning",
+    "The draft is at most half the target's size",
+    why="A draft that costs half as much as its target gains about 20% when 80% of its proposals "
+    "are accepted, and nothing at 50%. For mixture-of-experts models the active parameters count.",
+    fix="Try a smaller draft; `draftdock estimate` compares several.",
+)
+TINY_DRAFT = Rule(
+    "ARC022",
+    "warning",
+    "The draft is not extremely small beside the target",
+    why="A very small draft is cheap but seldom right. Below a hundredth of the target this is "
+    "information, and below a thousandth a warning.",
+    fix="Measure the acceptance rate with `draftdock estimate`.",
+)
+
+_SAME_SIZE = 0.01  # padding rows or a bias do not make another size
+_EXPERT_COUNTS = ("num_local_experts", "num_experts", "n_routed_experts")
+
+
+def context_length(model: Model) -> int | None:
+    return model.config.context_length if model.config else None
+
+
+def checks(served: int | None, source: str) -> tuple[Check[Pair], ...]:
+    """The checks for a served length, and the words that say where it came from."""
+    return (
+        Check(partial(_context_known, served=served), (CONTEXT_UNKNOWN,)),
+        Check(partial(_draft_context, served=served, source=source), (CONTEXT,)),
+        Check(partial(_target_context, served=served, source=source), (BEYOND_TARGET,)),
+        Check(_size, (LARGER_DRAFT, CLOSE_SIZE, TINY_DRAFT)),
+    )
+
+
+def _context_known(pair: Pair, served: int | None) -> Iterator[Finding]:
+    lengths = {"target": served, "draft": context_length(pair.draft)}
+    for name, model in pair.models:
+        if lengths[name] is None:
+            yield CONTEXT_UNKNOWN.finding(
+                model.checkpoint.config_path,
+                f"The context lengths were not compared: the {name}'s is not known",
+                severity="warning" if pair.allow_unchecked else "error",
+            )
+
+
+def _draft_context(pair: Pair, served: int | None, source: str) -> Iterator[Finding]:
+    length = context_length(pair.draft)
+    if served is None or length is None:
+        raise Skip("it needs the draft's context and the served length")
+    if length < served:
+        yield CONTEXT.finding(
+            pair.draft.checkpoint.config_path,
+            f"The draft's context is {length:,} tokens, shorter than the served length of "
+            f"{served:,} ({source})",
+            hint=f"If the deployment serves no more than that, pass --max_seq_len {length}. "
+            "Otherwise use a draft with a longer context.",
+            draft_context=length,
+            served_length=served,
+        )
+
+
+def _target_context(pair: Pair, served: int | None, source: str) -> Iterator[Finding]:
+    length = context_length(pair.target)
+    if served is None or length is None:
+        raise Skip("it needs the target's context and the served length")
+    if length < served:
+        yield BEYOND_TARGET.finding(
+            pair.target.checkpoint.config_path,
+            f"The target's context is {length:,} tokens, shorter than the served length of "
+            f"{served:,} ({source})",
+            target_context=length,
+            served_length=served,
+        )
+
+
+def _size(pair: Pair) -> Iterator[Finding]:
+    target, draft = pair.target.parameters, pair.draft.parameters
+    if not target or not draft:
+        raise Skip("it needs both parameter counts")
+    ratio = _active(pair.draft, draft) / _active(pair.target, target)
+    measure = "size" if ratio == draft / target else "active parameters"
+    severity: Severity = "warning"
+    if math.isclose(draft, target, rel_tol=_SAME_SIZE):
+        rule, remark = CLOSE_SIZE, "they are the same size"
+    elif target < draft < 2 * target and _packed(pair.target):
+        rule, remark = LARGER_DRAFT, "the draft may be larger, but the target's tensors are packed"
+    elif target < draft:
+        rule, remark, severity = LARGER_DRAFT, "the draft is the larger", "error"
+    elif ratio > 1 / 2:
+        rule, remark = CLOSE_SIZE, f"the draft is {ratio:.0%} of the target's {measure}"
+    elif ratio < 1 / 100:
+        rule, remark = TINY_DRAFT, f"the draft is 1/{1 / ratio:.0f} of the target's {measure}"
+        severity = "warning" if ratio < 1 / 1000 else "info"
+    else:
+        return
+    yield rule.finding(
+        pair.draft.location,
+        f"The draft has {parameters(draft)} parameters and the target has {parameters(target)}: "
+        + remark,
+        severity=severity,
+        target_parameters=target,
+        draft_parameters=draft,
+    )
+
+
+def _packed(model: Model) -> bool:
+    """Whether stored elements undercount parameters, as when a byte holds two 4-bit weights."""
+    return any(t.dtype not in FLOAT_DTYPES | FP8_DTYPES for t in model.tensors.values())
+
+
+def _active(model: Model, total: int) -> float:
+    """The parameters that one token passes through."""
+    settings = model.config.text if model.config else {}
+    chosen = settings.get("num_experts_per_tok")
+    experts = next((settings[key] for key in _EXPERT_COUNTS if settings.get(key)), None)
+    if type(chosen) is not int or type(experts) is not int or not 0 < chosen < experts:
+        return total
+    routed = sum(t.elements for name, t in model.tensors.items() if ".experts." in name)
+    return total - min(routed, total) * (1 - chosen / experts)

@@ -1,0 +1,72 @@
+"""Two models side by side. What several rules need is worked out once, and only if asked for."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from draftdock.core.checks import Skip
+from draftdock.core.text import count
+from draftdock.validators.model import Model
+from draftdock.validators.pair.side import Side
+
+
+@dataclass(frozen=True, eq=False)
+class Pair:
+    target: Model
+    draft: Model
+    allow_unchecked: bool = False
+
+    @property
+    def models(self) -> tuple[tuple[str, Model], ...]:
+        return ("target", self.target), ("draft", self.draft)
+
+    @cached_property
+    def sides(self) -> tuple[Side, Side]:
+        """The target's and the draft's. A check that asks without both tokenizers is skipped."""
+        sides = [Side(name, m, m.tokenizer) for name, m in self.models if m.tokenizer]
+        if len(sides) < 2:
+            raise Skip("it needs both tokenizers")
+        return sides[0], sides[1]
+
+    @property
+    def comparable(self) -> bool:
+        return self.target.tokenizer is not None and self.draft.tokenizer is not None
+
+    @cached_property
+    def changed_ids(self) -> tuple[int, ...]:
+        """Every id whose text is not the same on both sides, or that only one side has."""
+        target, draft = self.sides
+        ours, theirs = target.tokenizer, draft.tokenizer
+        if ours.added == theirs.added and (
+            ours.vocab is theirs.vocab or ours.vocab == theirs.vocab
+        ):
+            return ()
+        return tuple(sorted({id for id, _ in target.texts.items() ^ draft.texts.items()}))
+
+    @cached_property
+    def changed_ordinary_ids(self) -> tuple[int, ...]:
+        """Changed ids that are ordinary on either side, or that both add as plain text."""
+        return tuple(
+            id
+            for id in self.changed_ids
+            if any(side.is_ordinary(id) for side in self.sides)
+            or all(side.roles(id) == {"text"} for side in self.sides)
+        )
+
+    @cached_property
+    def changed_special_ids(self) -> tuple[int, ...]:
+        return tuple(sorted(set(self.changed_ids).difference(self.changed_ordinary_ids)))
+
+
+def vocabulary_rows(model: Model) -> int | None:
+    """How many ids a model takes: its embedding's rows, else what its config says."""
+    return model.embedding_rows or (model.config.vocab_size if model.config else None)
+
+
+def and_more(items: Sequence[object], noun: str, plural: str = "") -> str:
+    """The end of a message that has shown the first of several."""
+    others = len(items) - 1
+    return f" (and {count(others, f'more {noun}', plural and f'more {plural}')})" if others else ""
+
+
+DETAIL_LIMIT = 64  # ids listed in a finding's details; a foreign tokenizer differs in all of them

@@ -1,0 +1,230 @@
+"""How text becomes ids and back: model options, normalizer, pre-tokenizer and decoder.
+
+Equal canonical forms prove equality, and nothing is run. Otherwise the target's tokenizer is run
+against itself with only the draft's stage swapped in, so that a disagreement has one cause.
+"""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import asdict, replace
+
+from draftdock.core.checks import Check, Skip
+from draftdock.core.findings import DraftdockError, Finding, Rule
+from draftdock.core.text import quote, some
+from draftdock.validators.pair import canonical, probes
+from draftdock.validators.pair.model import DETAIL_LIMIT, Pair, and_more
+from draftdock.validators.pair.tokens import NOT_COMPARED, RETRAIN
+from draftdock.validators.pair.witness import Runner, find_witness, shrink
+
+MODEL_OPTIONS = Rule(
+    "TOK006",
+    "error",
+    "The tokenizers' model options give the same ids",
+    why="byte_fallback, ignore_merges, dropout, the unknown token and subword affixes change how "
+    "text is cut, even with the same vocabulary and merges.",
+    fix=RETRAIN,
+)
+SPLITTING = Rule(
+    "TOK007",
+    "error",
+    "The normalizers and pre-tokenizers give the same ids",
+    why="A draft that learnt on text that was cleaned or split another way proposes sequences "
+    "that the target does not expect. No engine checks this.",
+    fix=RETRAIN,
+)
+UNPROVEN = Rule(
+    "TOK008",
+    "warning",
+    "The two ways of encoding text are provably the same",
+    why="The pipelines are written differently, and no probe told them apart. Probes cannot "
+    "cover every text, so some input may still get other ids.",
+    fix="Compare the named steps in the two tokenizer.json files. If they mean the same, copy the "
+    "target's into the draft's.",
+)
+ADDED_FLAGS = Rule(
+    "TOK015",
+    "warning",
+    "Added tokens are matched in the same way",
+    why="lstrip, rstrip, single_word and normalized decide when an added token's text becomes its "
+    "id, and whether the spaces beside it survive.",
+    fix="Fine-tune the draft with the target's tokenizer files.",
+)
+DECODER = Rule(
+    "TOK022",
+    "warning",
+    "The decoders give the same text",
+    why="Replies are decoded with the target's tokenizer, so this alone is harmless. It shows that "
+    "the draft's tokenizer was rebuilt or edited.",
+    fix="Copy the decoder from the target's tokenizer.json.",
+)
+
+_FLAGS = ("lstrip", "rstrip", "single_word", "normalized", "special")
+
+
+def _model_options(pair: Pair) -> Iterator[Finding]:
+    target, draft = (side.tokenizer for side in pair.sides)
+    if target.model_type != draft.model_type:
+        raise Skip("the tokenizers use different algorithms")
+    ours, theirs = canonical.model_options(target), canonical.model_options(draft)
+    keys = sorted(key for key in ours.keys() | theirs.keys() if ours.get(key) != theirs.get(key))
+    if not keys:
+        return
+    what = "; ".join(
+        f"{key} is {ours.get(key, 'off')} in the target and {theirs.get(key, 'off')} in the draft"
+        for key in keys
+    )
+    # These act on all text. Dropout does so at random, so that a witness would not repeat.
+    if {"dropout", "continuing_subword_prefix", "end_of_word_suffix"}.intersection(keys):
+        yield MODEL_OPTIONS.finding(draft.path, f"The tokenizers' option {what}", options=keys)
+        return
+    plain = Runner(target)
+    options = dict(draft.model_options)
+    if options.get("unk_token") in draft.vocab:
+        options["unk_token"] = pair.sides[0].texts.get(draft.vocab[options["unk_token"]])
+    changed = Runner(replace(target, model_options=options))
+    texts = _thorough(plain)
+    if keys == ["ignore_merges"]:
+        # It acts only on a word that is a token, and matters only if merging would miss that token.
+        merging = (changed if ours.get("ignore_merges") else plain).runtime.model
+        missed = [
+            id
+            for text, id in target.vocab.items()
+            if id not in target.added and [token.id for token in merging.tokenize(text)] != [id]
+        ]
+        if not missed:
+            return
+        texts = itertools.chain(probes.around(plain.texts(missed)), texts)
+    if witness := find_witness(plain, changed, texts):
+        message = f"The tokenizers' option {what}: {witness}"
+        yield MODEL_OPTIONS.finding(draft.path, message, options=keys, **asdict(witness))
+    else:
+        message = f"The tokenizers' option {what}, but no probe got other ids"
+        yield UNPROVEN.finding(draft.path, message, options=keys)
+
+
+def _splitting(pair: Pair) -> Iterator[Finding]:
+    target, draft = (side.tokenizer for side in pair.sides)
+    # Judged together, because one side may do in its normalizer what the other does in splitting.
+    forms = {
+        "normalizers": (canonical.normalizer(target), canonical.normalizer(draft)),
+        "pre-tokenizers": (canonical.pre_tokenizer(target), canonical.pre_tokenizer(draft)),
+    }
+    differing = {name: steps for name, steps in forms.items() if steps[0] != steps[1]}
+    if not differing:
+        return
+    what = " and ".join(f"{name} ({_contrast(*steps)})" for name, steps in differing.items())
+    plain = Runner(target)
+    changed = Runner(
+        replace(target, normalizer=draft.normalizer, pre_tokenizer=draft.pre_tokenizer)
+    )
+    steps = [step for sides in differing.values() for side in sides for step in side]
+    if witness := find_witness(plain, changed, _thorough(plain, probes.from_stages(steps))):
+        if pair.changed_ordinary_ids or target.merges != draft.merges:
+            witness = find_witness(plain, Runner(draft), [witness.text]) or witness
+        yield SPLITTING.finding(draft.path, f"The {what} differ: {witness}", **asdict(witness))
+    else:
+        yield UNPROVEN.finding(draft.path, f"The {what} differ, but no probe got other ids")
+
+
+def _encoding(pair: Pair) -> Iterator[Finding]:
+    yield from _splitting(pair)
+    yield from _model_options(pair)
+
+
+def _thorough(target: Runner, pointed: Iterable[str] = ()) -> Iterator[str]:
+    """Cheap and likely texts first; the later sets are made only if those find nothing."""
+    yield from probes.BUILT_IN
+    added = sorted(target.tokenizer.added.values(), key=lambda token: token.id)
+    yield from probes.around(token.content for token in added[:16])
+    yield from pointed
+    yield from probes.class_sequences()
+    yield from probes.from_vocabulary(target.texts(target.tokenizer.vocab.values()))
+    yield from probes.every_character()
+
+
+def _contrast(ours: list[canonical.Stage], theirs: list[canonical.Stage]) -> str:
+    target, draft = ([str(step.get("type")) for step in steps] for steps in (ours, theirs))
+    if target != draft:
+        return f"target: {some(target, 5) or 'none'}; draft: {some(draft, 5) or 'none'}"
+    one, other = next(steps for steps in zip(ours, theirs, strict=True) if steps[0] != steps[1])
+    keys = sorted(key for key in one.keys() | other.keys() if one.get(key) != other.get(key))
+    return f"{one.get('type')}'s {', '.join(keys)}"
+
+
+def _added_flags(pair: Pair) -> Iterator[Finding]:
+    target, draft = pair.sides
+    ours, theirs = target.tokenizer.added, draft.tokenizer.added
+    ids = sorted(
+        id for id in {*ours, *theirs}.difference(pair.changed_ids) if ours.get(id) != theirs.get(id)
+    )
+    if not ids:
+        return
+    added = {id: token for id, token in ours.items() if id not in ids}
+    added |= {id: theirs[id] for id in ids if id in theirs}
+    plain, changed = Runner(target.tokenizer), Runner(replace(target.tokenizer, added=added))
+    witness = None
+    for first in ids:
+        text = target.texts[first]
+        if witness := find_witness(plain, changed, probes.around([text, text.swapcase()])):
+            break
+    else:
+        first = ids[0]
+    if first in ours and first in theirs:
+        flags = [f for f in _FLAGS if getattr(ours[first], f) != getattr(theirs[first], f)]
+        what = f"differs in {', '.join(flags)}"
+    else:
+        what = f"is an added token only in the {'target' if first in ours else 'draft'}"
+    yield ADDED_FLAGS.finding(
+        draft.tokenizer.path,
+        f"{target.show(first)} {what}{and_more(ids, 'token')}"
+        + (f": {witness}" if witness else ", but its text gets the same ids"),
+        severity="warning" if witness else "info",
+        hint=None if witness else "",
+        ids=ids[:DETAIL_LIMIT],
+        **(asdict(witness) if witness else {}),
+    )
+
+
+def _decoder(pair: Pair) -> Iterator[Finding]:
+    target, draft = (side.tokenizer for side in pair.sides)
+    ours, theirs = canonical.decoder(target), canonical.decoder(draft)
+    if ours == theirs:
+        return
+    runners = Runner(target), Runner(replace(target, decoder=draft.decoder))
+
+    def decoded(text: str) -> list[str]:
+        return [runner.decode(runners[0].encode(text) or []) for runner in runners]
+
+    def differs(text: str) -> bool:
+        return len(set(decoded(text))) > 1
+
+    message = f"The decoders ({_contrast(ours, theirs)}) differ"
+    texts = itertools.chain(probes.BUILT_IN, probes.from_stages(ours + theirs))
+    if text := next(filter(differs, texts), None):
+        left, right = decoded(shrink(text, differs))
+        message += f": the target writes {quote(left)} where the draft writes {quote(right)}"
+        yield DECODER.finding(draft.path, message, target_text=left, draft_text=right)
+    else:
+        message += ", but every probe decodes to the same text"
+        yield DECODER.finding(draft.path, message, hint="", severity="info")
+
+
+def _running(check: Callable[[Pair], Iterator[Finding]]) -> Callable[[Pair], Iterator[Finding]]:
+    """A tokenizer that cannot be built leaves a known difference unjudged, which is no pass."""
+
+    def run(pair: Pair) -> Iterator[Finding]:
+        try:
+            yield from check(pair)
+        except DraftdockError as error:
+            message = f"The tokenizers differ and could not be run: {error.finding.message}"
+            yield NOT_COMPARED.finding(pair.sides[1].tokenizer.path, message)
+            raise Skip("a tokenizer could not be run") from None
+
+    return run
+
+
+CHECKS = (
+    Check(_running(_encoding), (MODEL_OPTIONS, SPLITTING, UNPROVEN)),
+    Check(_running(_added_flags), (ADDED_FLAGS,)),
+    Check(_running(_decoder), (DECODER,)),
+)

@@ -1,0 +1,197 @@
+"""The trained vocabulary: ordinary tokens, merges and scores."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from draftdock.core.checks import Check, Skip
+from draftdock.core.findings import Finding, Rule
+from draftdock.core.text import quote
+from draftdock.core.tokenizer.model import Tokenizer, split_merge
+from draftdock.validators.pair import probes
+from draftdock.validators.pair.model import DETAIL_LIMIT, Pair
+from draftdock.validators.pair.witness import Runner, find_witness
+
+RETRAIN = (
+    "If the draft's tokenizer files were changed after training, restore them. Otherwise use a "
+    "draft that was trained with the target's tokenizer."
+)
+
+NOT_COMPARED = Rule(
+    "TOK001",
+    "error",
+    "Both tokenizers can be compared",
+    why="The models exchange token ids. Without both tokenizers nobody can say that the ids mean "
+    "the same, so the pair cannot pass.",
+    fix="Put the tokenizer files that each model was trained with in its folder.",
+    unchecked=True,
+)
+MODEL_TYPE = Rule(
+    "TOK002",
+    "error",
+    "Both tokenizers use the same algorithm",
+    why="BPE, Unigram and WordPiece cut the same text differently, even with one vocabulary.",
+    fix=RETRAIN,
+)
+ORDINARY_TOKENS = Rule(
+    "TOK003",
+    "error",
+    "Every ordinary token has the same id on both sides",
+    why="The draft proposes ids. Where an id stands for other text, it misreads the prompt and "
+    "its proposals are rejected.",
+    fix=RETRAIN,
+)
+MERGES = Rule(
+    "TOK004",
+    "error",
+    "The merges and their order are the same",
+    why="Merges decide how text is cut. A draft that learnt other cuts proposes sequences that "
+    "the target does not expect. No engine checks this.",
+    fix=RETRAIN,
+)
+SCORES = Rule(
+    "TOK005",
+    "error",
+    "The Unigram scores are the same",
+    why="Scores decide how a Unigram tokenizer cuts text, as merges do for BPE.",
+    fix=RETRAIN,
+)
+
+
+def _both_present(pair: Pair) -> Iterator[Finding]:
+    for name, model in pair.models:
+        if model.tokenizer is None:
+            message = f"The tokenizers were not compared: the {name} has none that can be read"
+            yield NOT_COMPARED.finding(model.location, message)
+
+
+def _model_type(pair: Pair) -> Iterator[Finding]:
+    target, draft = (side.tokenizer for side in pair.sides)
+    if target.model_type != draft.model_type:
+        yield MODEL_TYPE.finding(
+            draft.path,
+            f"The draft's tokenizer is {draft.model_type} and the target's is {target.model_type}",
+            target=target.model_type,
+            draft=draft.model_type,
+        )
+
+
+def _ordinary_tokens(pair: Pair) -> Iterator[Finding]:
+    target, draft = pair.sides
+    if not (ids := pair.changed_ordinary_ids):
+        return
+    first, total = ids[0], len(target.texts.keys() | draft.texts.keys())
+    moved = draft.id_of(target.texts.get(first))
+    yield ORDINARY_TOKENS.finding(
+        draft.tokenizer.path,
+        f"{len(ids):,} of {total:,} token ids {_differ(ids)} in meaning: id {first} is "
+        f"{target.show(first)} in the target and {draft.show(first)} in the draft"
+        + ("" if moved is None else f", which has {target.show(first)} at id {moved}"),
+        count=len(ids),
+        ids=ids[:DETAIL_LIMIT],
+    )
+
+
+def _merges(pair: Pair) -> Iterator[Finding]:
+    target, draft = (side.tokenizer for side in pair.sides)
+    if not target.model_type == draft.model_type == "BPE":
+        raise Skip("the tokenizers are not both BPE")
+    if target.merges is draft.merges or target.merges == draft.merges:
+        return
+    ours, theirs = _effective(target.merges), _effective(draft.merges)
+    ranked = list(itertools.zip_longest(ours, theirs))
+    ranks = [rank for rank, (left, right) in enumerate(ranked) if left != right]
+    if not ranks:
+        return
+    if _rebuilt_alike(target, draft):
+        yield MERGES.finding(
+            draft.path,
+            "One side's merges were rebuilt from a tokenizer.model and are listed differently, "
+            "but every token's text and every probe gets the same ids",
+            hint="",
+            severity="info",
+        )
+        return
+    shown = [_show(merge) for merge in ranked[ranks[0]]]
+    # One inserted merge moves every later rank, so count the content where that differs.
+    lacking, extra = set(ours).difference(theirs), set(theirs).difference(ours)
+    changed = max(len(lacking), len(extra)) or len(ranks)
+    yield MERGES.finding(
+        draft.path,
+        f"{changed:,} of {len(ranked):,} merges {_differ(range(changed))}"
+        f"{'' if lacking or extra else ' in order'}, the first at rank {ranks[0]}: "
+        f"{shown[0]} in the target and {shown[1]} in the draft",
+        first_rank=ranks[0],
+        only_in_target=len(lacking),
+        only_in_draft=len(extra),
+        ranks_changed=len(ranks),
+    )
+
+
+def _effective(merges: Sequence[str]) -> list[str]:
+    """A repeated merge counts at its last rank."""
+    return list(dict.fromkeys(reversed(merges)))[::-1]
+
+
+def _rebuilt_alike(target: Tokenizer, draft: Tokenizer) -> bool:
+    """Whether the lists differ only as two reconstructions of one ranking can.
+
+    SentencePiece and tiktoken files rank tokens and hold no merges. Which ways to form a token
+    are listed, and in what order, is then the converter's choice and not the model's.
+    """
+    if target.vocab != draft.vocab or all(t.path.endswith(".json") for t in (target, draft)):
+        return False
+    ours, theirs = (
+        list(dict.fromkeys("".join(split_merge(merge)) for merge in tokenizer.merges))
+        for tokenizer in (target, draft)
+    )
+    if ours != theirs:
+        return False
+    runner = Runner(target)
+    texts = itertools.chain(
+        probes.BUILT_IN,
+        probes.class_sequences(),
+        (unit * length for unit in " \t\n-=*#.0" for length in range(2, 70)),
+        probes.from_vocabulary(runner.texts(target.vocab.values())),
+    )
+    return not find_witness(runner, Runner(replace(target, merges=draft.merges)), texts)
+
+
+def _scores(pair: Pair) -> Iterator[Finding]:
+    target, draft = pair.sides
+    ours, theirs = target.tokenizer, draft.tokenizer
+    if not ours.model_type == theirs.model_type == "Unigram":
+        raise Skip("the tokenizers are not both Unigram")
+    ids = [
+        id
+        for id, scores in enumerate(zip(ours.scores, theirs.scores, strict=False))
+        # SentencePiece stores float32, which files print with more or fewer digits.
+        if not math.isclose(*scores, rel_tol=1e-7) and target.is_ordinary(id)
+    ]
+    if ids:
+        yield SCORES.finding(
+            theirs.path,
+            f"{len(ids):,} of {len(ours.scores):,} scores {_differ(ids)}: {target.show(ids[0])} "
+            f"has {ours.scores[ids[0]]:.8g} in the target and {theirs.scores[ids[0]]:.8g} in the "
+            "draft",
+            count=len(ids),
+            ids=ids[:DETAIL_LIMIT],
+        )
+
+
+def _show(merge: str | None) -> str:
+    return " + ".join(quote(part, 40) for part in split_merge(merge)) if merge else "none"
+
+
+def _differ(items: Sequence[object]) -> str:
+    return "differs" if len(items) == 1 else "differ"
+
+
+CHECKS = (
+    Check(_both_present, (NOT_COMPARED,)),
+    Check(_model_type, (MODEL_TYPE,)),
+    Check(_ordinary_tokens, (ORDINARY_TOKENS,)),
+    Check(_merges, (MERGES,)),
+    Check(_scores, (SCORES,)),
+)

@@ -1,0 +1,116 @@
+"""Embedding rows: whether each model can take every id that the other may send."""
+
+from collections.abc import Iterator
+
+from draftdock.core.checks import Check, Skip
+from draftdock.core.findings import Finding, Rule
+from draftdock.core.text import some
+from draftdock.validators.pair.model import DETAIL_LIMIT, Pair, and_more, vocabulary_rows
+from draftdock.validators.pair.side import Side
+
+ROWS = Rule(
+    "VOC001",
+    "error",
+    "The draft and the target have the same vocabulary size",
+    why="The two models' probabilities are compared id by id. SambaStack, vLLM and SGLang need "
+    "equal sizes even where the difference is only padding.",
+    fix="Where every ordinary token agrees, convert --align_to grows or trims the draft. "
+    "Otherwise use a draft that was trained with the target's tokenizer.",
+)
+OUT_OF_REACH = Rule(
+    "VOC002",
+    "error",
+    "Each model has a row for every token that the other uses",
+    why="An engine that tolerates a difference in size still fails on an id that one model sends "
+    "and the other cannot embed.",
+    fix="Use a draft that was trained with the target's tokenizer.",
+)
+ROWS_UNKNOWN = Rule(
+    "VOC003",
+    "error",
+    "Both vocabulary sizes are known",
+    why="With neither an embedding that can be found nor a vocab_size, the platform's first "
+    "requirement cannot be checked. With --allow_unchecked this is a warning.",
+    fix="Give a complete checkpoint whose config.json has vocab_size.",
+    unchecked=True,
+)
+
+
+def _known(pair: Pair) -> Iterator[Finding]:
+    for name, model in pair.models:
+        if vocabulary_rows(model) is None:
+            yield ROWS_UNKNOWN.finding(
+                model.location,
+                f"The vocabulary sizes were not compared: the {name}'s is not known",
+                severity="warning" if pair.allow_unchecked else "error",
+            )
+
+
+def _sizes(pair: Pair) -> tuple[int, int]:
+    ours, theirs = vocabulary_rows(pair.target), vocabulary_rows(pair.draft)
+    if ours is None or theirs is None:
+        raise Skip("it needs both vocabulary sizes")
+    return ours, theirs
+
+
+def _rows(pair: Pair) -> Iterator[Finding]:
+    ours, theirs = _sizes(pair)
+    what = "embedding rows"
+    if ours == theirs:
+        declared = [model.config.vocab_size if model.config else None for _, model in pair.models]
+        ours, theirs, what = declared[0] or ours, declared[1] or theirs, "as its vocab_size"
+    if ours != theirs:
+        cause, padding_only = _cause(pair, ours, theirs)
+        yield ROWS.finding(
+            pair.draft.location,
+            f"The draft has {theirs:,} {what} and the target has {ours:,}{cause}",
+            hint="Use a draft that has the target's vocabulary.",
+            target_rows=ours,
+            draft_rows=theirs,
+            padding_only=padding_only,
+        )
+    elif hidden := [name for name, model in pair.models if model.embedding_rows is None]:
+        raise Skip(f"vocab_size is equal, but the {hidden[0]}'s embedding was not found")
+
+
+def _cause(pair: Pair, ours: int, theirs: int) -> tuple[str, bool | None]:
+    """What the extra rows hold, and whether that is nothing."""
+    if not pair.comparable:
+        return "", None
+    larger = pair.sides[theirs > ours]
+    ids = _tokens_between(larger, *sorted((ours, theirs)))
+    if not ids:
+        return "; the difference is padding alone", True
+    tokens = some([f"{larger.show(id)} as id {id}" for id in ids[:2]])
+    rest = and_more(ids[min(len(ids), 2) - 1 :], "token")
+    return f"; it is not padding alone: the {larger.name} has {tokens}{rest}", False
+
+
+def _reach(pair: Pair) -> Iterator[Finding]:
+    ours, theirs = _sizes(pair)
+    if ours == theirs:
+        return
+    larger, smaller = pair.sides[::-1] if theirs > ours else pair.sides
+    low, high = sorted((ours, theirs))
+    ids = _tokens_between(larger, low, high)
+    if used := [id for id in ids if larger.is_ordinary(id) or larger.purpose(id)]:
+        first = used[0]
+        token = larger.show(first) if larger.is_ordinary(first) else larger.use(first)
+        yield OUT_OF_REACH.finding(
+            pair.draft.location,
+            f"The {larger.name} uses {token} as id {first}, beyond the {smaller.name}'s "
+            f"{low:,} rows{and_more(used, 'token')}",
+            count=len(used),
+            ids=used[:DETAIL_LIMIT],
+        )
+
+
+def _tokens_between(side: Side, low: int, high: int) -> list[int]:
+    return sorted(id for id in side.texts if low <= id < high)
+
+
+CHECKS = (
+    Check(_known, (ROWS_UNKNOWN,)),
+    Check(_rows, (ROWS,)),
+    Check(_reach, (OUT_OF_REACH,)),
+)
