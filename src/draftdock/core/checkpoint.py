@@ -9,7 +9,8 @@ from draftdock.core.findings import DraftdockError, Finding
 from draftdock.core.jsonfile import read_object
 from draftdock.core.stores import Location, Store, open_store
 from draftdock.core.stores.local import missing_path, open_local
-from draftdock.core.weights.discovery import Weights, explain_absence, read_weights
+from draftdock.core.weights.absence import explain_absence
+from draftdock.core.weights.discovery import Weights, read_weights
 
 CONFIG = "config.json"
 GENERATION_CONFIG = "generation_config.json"

@@ -9,6 +9,10 @@ from draftdock.core.weights.tensors import Shape
 Inventory = dict[str, Shape]
 
 
+class ConfigError(ValueError):
+    """A config's value is unusable. The message names the key."""
+
+
 class Shapes(NamedTuple):
     """What makes a size. Vocabulary rows and context length are judged by the pair's rules."""
 
@@ -45,6 +49,7 @@ class Family:
     architecture: str
     shapes: Shapes
     aliases: tuple[str, ...] = ()  # other releases of the same shapes
+    vocab_size: int = 0  # the usual one; it only tells apart two families of equal shapes
 
 
 @dataclass(frozen=True)
@@ -59,7 +64,9 @@ class Architecture:
     drops: tuple[str, ...] = (r"\.rotary_emb\.inv_freq$",)  # buffers that loaders recompute
     embedding: str = "model.embed_tokens.weight"
     head: str = "lm_head.weight"
-    # Spells out the RoPE keys of both transformers 4 and 5; None means one RoPE for all layers.
-    rope_keys: Callable[[Config], dict[str, Any]] | None = None
+    # Keys that transformers 4 and 5 spell differently, in both spellings. The default suits a
+    # model with one RoPE for all layers.
+    portable_keys: Callable[[Config], dict[str, Any]] | None = None
+    side_files: tuple[str, ...] = ()  # further JSON files that belong to the model
     declined: str = ""  # why convert refuses it; set where there is no inventory
     private_layout: bool = False  # served in a packed layout that is not public

@@ -52,3 +52,11 @@ class TensorMeta:
     @property
     def size(self) -> int:
         return self.elements * DTYPE_BITS[self.dtype] // 8
+
+
+@dataclass(frozen=True)
+class WeightsFile:
+    name: str
+    tensors: Mapping[str, TensorMeta]  # in the order of their bytes, for safetensors
+    metadata: Mapping[str, str] | None = None  # None for a PyTorch file
+    data_start: int = 0

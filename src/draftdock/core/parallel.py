@@ -1,0 +1,69 @@
+"""Running jobs on a few threads, stopping all of them at the first failure or signal."""
+
+import threading
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+from draftdock.core.progress import Progress
+
+T = TypeVar("T")
+
+
+class Cancelled(Exception):
+    """Raised in a job once another has failed."""
+
+
+class Meter:
+    """Counts the work done. Jobs call it often, so it is also where they notice a stop."""
+
+    def __init__(self, progress: Progress, total: int, done: int = 0) -> None:
+        self._progress, self._total, self._done = progress, total, done
+        self._lock = threading.Lock()
+        self.stopping = threading.Event()
+        progress(done, total)
+
+    def advance(self, amount: int) -> None:
+        if self.stopping.is_set():
+            raise Cancelled
+        with self._lock:
+            self._done += amount
+            self._progress(self._done, self._total)
+
+
+def run_jobs(work: Callable[[T], None], jobs: Iterable[T], workers: int, meter: Meter) -> None:
+    """Start jobs in order, drawing them lazily. No thread is left running on return."""
+    pending, lock = iter(jobs), threading.Lock()
+    failures: list[BaseException] = []
+    finished = [threading.Event() for _ in range(workers)]
+
+    def loop(done: threading.Event) -> None:
+        try:
+            while not meter.stopping.is_set():
+                with lock:
+                    try:
+                        job = next(pending)
+                    except StopIteration:
+                        return
+                work(job)
+        except Cancelled:
+            pass
+        except BaseException as error:
+            failures.append(error)
+            meter.stopping.set()
+        finally:
+            done.set()
+
+    started = []
+    try:
+        for done in finished:
+            threading.Thread(target=loop, args=(done,), daemon=True).start()
+            started.append(done)
+        for done in started:
+            done.wait()
+    except BaseException:
+        meter.stopping.set()
+        for done in started:
+            done.wait()
+        raise
+    if failures:
+        raise failures[0]

@@ -1,0 +1,94 @@
+"""Reading config.json: omitted keys, nulls and a nested text_config."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from draftdock.core import limits
+from draftdock.core.text import shorten
+from draftdock.families.base import Architecture, Config, ConfigError, Shapes
+
+_CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length")
+
+
+def section(settings: Mapping[str, Any], key: str) -> Mapping[str, Any]:
+    value = settings.get(key)
+    if value is not None and not isinstance(value, dict):
+        raise ConfigError(f"{key} must be an object, not {shorten(repr(value))}")
+    return value or {}
+
+
+def whole_number(settings: Mapping[str, Any], key: str) -> int | None:
+    value = settings.get(key)
+    if value is None:
+        return None
+    if type(value) not in (int, float) or not 0 < value < 1 << 40 or value != int(value):
+        raise ConfigError(f"{key} must be a positive whole number, not {shorten(repr(value))}")
+    return int(value)
+
+
+def read_config(raw: Mapping[str, Any], architecture: Architecture | None) -> Config:
+    """Raises `ConfigError`. Without an inventory, shapes are read only if they are plain."""
+    given = section(raw, "text_config") or raw
+    checked = bool(architecture and architecture.inventory)
+    defaults = dict(architecture.defaults) if architecture else {}
+    if given.get("num_key_value_heads", 1) is None:  # null means as many as there are heads
+        defaults.pop("num_key_value_heads", None)
+    text = {**defaults, **{k: v for k, v in given.items() if v is not None or k not in defaults}}
+    for key, default in defaults.items():
+        _check_kind(key, text[key], default)
+    tied = next(
+        (s[key] for s in (raw, text) if s.get(key := "tie_word_embeddings") is not None), False
+    )
+    _check_kind("tie_word_embeddings", tied, False)
+    try:
+        shapes = _shapes(text)
+    except ConfigError:
+        if checked:
+            raise
+        shapes = None
+    vocab_size = whole_number(text, "vocab_size")
+    if checked and vocab_size is None:
+        raise ConfigError("vocab_size is missing")
+    return Config(
+        raw=raw,
+        text=text,
+        model_type=str(raw.get("model_type") or ""),
+        vocab_size=vocab_size,
+        context_length=next(filter(None, (whole_number(text, k) for k in _CONTEXT_KEYS)), None),
+        shapes=shapes,
+        tied=tied,
+    )
+
+
+def _check_kind(key: str, value: Any, default: Any) -> None:
+    if isinstance(default, bool):
+        wanted, fits = "true or false", isinstance(value, bool)
+    elif isinstance(default, int | float):
+        wanted, fits = "a number", type(value) in (int, float) and 0 <= value < math.inf
+    else:
+        wanted, fits = f"like {default!r}", isinstance(value, type(default))
+    if not fits:
+        raise ConfigError(f"{key} must be {wanted}, not {shorten(repr(value))}")
+
+
+def _shapes(text: Mapping[str, Any]) -> Shapes:
+    def needed(*keys: str) -> int:
+        for key in keys:
+            if value := whole_number(text, key):
+                return value
+        raise ConfigError(f"{keys[-1]} is missing")
+
+    hidden, heads = needed("hidden_size"), needed("num_attention_heads")
+    layers = needed("num_hidden_layers")
+    kv_heads = whole_number(text, "num_key_value_heads") or heads
+    head_dim = whole_number(text, "v_head_dim") or whole_number(text, "head_dim")
+    if layers > limits.LAYERS:
+        raise ConfigError(f"num_hidden_layers is {layers:,}; the limit is {limits.LAYERS:,}")
+    if heads % kv_heads:
+        raise ConfigError(f"num_key_value_heads {kv_heads} does not divide the {heads} heads")
+    if head_dim is None and hidden % heads:
+        raise ConfigError(f"num_attention_heads {heads} does not divide hidden_size {hidden}")
+    # In a mixture of experts, an expert's width is what makes the size.
+    mlp = needed("moe_intermediate_size", "intermediate_size")
+    return Shapes(hidden, mlp, layers, heads, kv_heads, head_dim or hidden // heads)

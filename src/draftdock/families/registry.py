@@ -1,0 +1,93 @@
+"""Finding architectures and families, built-in or installed, by name or by config."""
+
+import functools
+import re
+from collections.abc import Mapping, Sequence
+from importlib import metadata
+from typing import Any
+
+from draftdock.core.text import nearest, quote
+from draftdock.families import rules
+from draftdock.families.base import Architecture, Config, Family
+
+ENTRY_POINT_GROUP = "draftdock.families"
+# Words of a release's name that say nothing about its shapes.
+_NOISE = re.compile(r"^meta-|-(instruct|chat|it|pt|hf|base|fp8|untie|v0[.-]\d+$|\d{4}$)\b")
+
+
+@functools.cache
+def all_architectures() -> tuple[Architecture, ...]:
+    """An entry point gives one `Architecture`, or a tuple of them."""
+    found: list[Architecture] = []
+    for entry in sorted(metadata.entry_points(group=ENTRY_POINT_GROUP), key=lambda e: e.name):
+        try:
+            loaded = entry.load()
+            items = loaded if isinstance(loaded, tuple) else (loaded,)
+            if not all(isinstance(item, Architecture) for item in items):
+                raise TypeError("it is not an Architecture")
+        except Exception as error:
+            message = f"The plug-in {entry.value} does not load: {error}"
+            raise rules.BROKEN_PLUGIN.error(entry.name, message) from None
+        found += items
+    # Those with an inventory come first, so that a plug-in can supply one for a declined model.
+    return tuple(sorted(found, key=lambda architecture: architecture.inventory is None))
+
+
+def all_families(extra: Sequence[Family] = ()) -> tuple[Family, ...]:
+    """Every row. An `extra` one, from serving metadata, outranks a built-in one of its name."""
+    return (*extra, *(family for each in all_architectures() for family in each.families))
+
+
+def normal_name(text: str) -> str:
+    """A key on which "meta-llama/Llama-3.3-70B-Instruct" and "llama-3p3-70b" agree."""
+    name = re.sub(r"[\s_]+", "-", text.strip().rstrip("/").rpartition("/")[2].lower())
+    name = re.sub(r"(?<=\d)p(?=\d)", ".", name)
+    name = _NOISE.sub("", name)
+    return re.sub(r"(?<=[a-z])-(?=\d)", "", name).replace(".", "-")
+
+
+def resolve(name: str, extra: Sequence[Family] = ()) -> Family | Architecture | None:
+    """What the user means by a family's name; None for auto."""
+    key = normal_name(name)
+    if key in ("auto", ""):
+        return None
+    families = all_families(extra)
+    names: list[tuple[str, Family | Architecture]] = [(f.name, f) for f in families]
+    names += [(n, a) for a in all_architectures() for n in (a.name, *a.model_types)]
+    first_of_name = {family.name: family for family in reversed(families)}
+    names += [(alias, first_of_name[f.name]) for f in families for alias in f.aliases]
+    by_key = {normal_name(spelling): meaning for spelling, meaning in reversed(names)}
+    if key in by_key:
+        return by_key[key]
+    close = dict.fromkeys(by_key[near].name for near in nearest(key, by_key, 6))
+    guess = f"Did you mean {', '.join(list(close)[:3])}? " if close else ""
+    hint = guess + rules.UNKNOWN_FAMILY.fix
+    raise rules.UNKNOWN_FAMILY.error(name, f"The family {quote(name)} is unknown", hint=hint)
+
+
+def declared_classes(raw: Mapping[str, Any]) -> list[str]:
+    """config.json's `architectures`, without the prefix that FSDP adds."""
+    value = raw.get("architectures") or []
+    names = value if isinstance(value, list) else [value]
+    return [name.removeprefix("FSDP") for name in names if isinstance(name, str)]
+
+
+def find_architecture(raw: Mapping[str, Any]) -> Architecture | None:
+    """By model_type, as transformers does; by class only where that is absent."""
+    model_type, classes = raw.get("model_type"), set(declared_classes(raw))
+    for each in all_architectures():
+        if model_type in each.model_types if model_type else classes & set(each.classes):
+            return each
+    return None
+
+
+def find_family(
+    architecture: Architecture, config: Config, extra: Sequence[Family] = ()
+) -> Family | None:
+    families = all_families(extra)
+    usual_vocabulary = {family.name: family.vocab_size for family in families}
+    matches = [
+        f for f in families if f.architecture == architecture.name and f.shapes == config.shapes
+    ]
+    rows = config.vocab_size or 0
+    return min(matches, key=lambda f: abs(usual_vocabulary[f.name] - rows), default=None)
