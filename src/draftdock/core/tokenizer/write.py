@@ -1,0 +1,85 @@
+"""Writing a tokenizer so that transformers 4.45 and 5 read the same one."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from draftdock.core.jsonfile import dump_json
+from draftdock.core.tokenizer.added import assign_ids
+from draftdock.core.tokenizer.model import AddedToken, Tokenizer, split_merge
+from draftdock.core.tokenizer.side_files import CONFIG, EXTRA, ROLES, known_settings
+from draftdock.core.tokenizer.stages import MEMBERS
+from draftdock.core.tokenizer.tables import are_plain
+
+
+def tokenizer_files(tokenizer: Tokenizer) -> dict[str, bytes]:
+    """Every tokenizer file of a converted folder. Equal tokenizers give equal bytes."""
+    return {"tokenizer.json": tokenizer_json(tokenizer), CONFIG: dump_json(_config(tokenizer))}
+
+
+def tokenizer_json(tokenizer: Tokenizer) -> bytes:
+    model = {"type": tokenizer.model_type, **tokenizer.model_options}
+    vocab = _vocab(tokenizer)
+    if tokenizer.model_type == "Unigram":
+        scores = [*tokenizer.scores, *[0.0] * (len(vocab) - len(tokenizer.scores))]
+        model["vocab"] = list(zip(vocab, scores, strict=False))
+    else:
+        model["vocab"] = vocab
+    if tokenizer.model_type == "BPE":
+        merges = tokenizer.merges
+        model["merges"] = merges if are_plain(merges) else list(map(split_merge, merges))
+    document = {
+        "version": "1.0",
+        "truncation": None,  # a trainer's leftovers here would cut or pad every prompt
+        "padding": None,
+        "added_tokens": [{"id": id, **_flags(t)} for id, t in sorted(tokenizer.added.items())],
+        **{name: getattr(tokenizer, name) for name in MEMBERS},
+        "model": model,
+    }
+    return msgspec.json.encode(document)
+
+
+def _vocab(tokenizer: Tokenizer) -> Mapping[str, int]:
+    """The vocabulary by id, with the added tokens in it if they would else get other ids."""
+    vocab = tokenizer.vocab
+    added = dict(sorted(tokenizer.added.items()))
+    outside = [id for id, token in added.items() if token.content not in vocab]
+    ids = list(vocab.values())
+    ordered = sorted(ids)
+    in_place = not outside or not ids or outside[0] > ordered[-1]
+    if not in_place or assign_ids(vocab, added.values()) != added:
+        return {text: id for id, text in sorted(tokenizer.texts.items())}
+    return vocab if ids == ordered else dict(sorted(vocab.items(), key=lambda item: item[1]))
+
+
+def _flags(token: AddedToken) -> dict[str, Any]:
+    names = ("content", "single_word", "lstrip", "rstrip", "normalized", "special")
+    return {name: getattr(token, name) for name in names}
+
+
+def _config(tokenizer: Tokenizer) -> dict[str, Any]:
+    settings = known_settings(tokenizer.settings)
+    # A loader would add a named token that the tokenizer no longer has, beyond the embedding.
+    for key in [key for key in settings if key.endswith("_token")]:
+        if tokenizer.token_id(settings[key]) is None:
+            del settings[key]
+    if extra := [text for text in settings.pop(EXTRA, ()) if text in tokenizer.added_ids]:
+        settings[EXTRA] = extra
+    config = {
+        # The one class that every version knows, and that takes tokenizer.json as it is.
+        "tokenizer_class": "PreTrainedTokenizerFast",
+        # Null, because a loader that picks a class by the model's type fills in absent ones.
+        **dict.fromkeys(("bos_token", "eos_token", "pad_token", "unk_token")),
+        **{f"{role}_token": tokenizer.roles[role] for role in ROLES if role in tokenizer.roles},
+        # Version 4 would also return token_type_ids, which these models do not take.
+        "model_input_names": ["input_ids", "attention_mask"],
+        **dict(sorted(settings.items())),
+        "added_tokens_decoder": {str(id): _flags(t) for id, t in sorted(tokenizer.added.items())},
+    }
+    templates = tokenizer.chat_templates
+    if set(templates) == {"default"}:
+        config["chat_template"] = templates["default"]
+    elif templates:
+        config["chat_template"] = [{"name": n, "template": t} for n, t in sorted(templates.items())]
+    return config
