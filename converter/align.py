@@ -38,13 +38,11 @@ def align(draft: Model, target: Model) -> Alignment:
             for reason in reasons
         )
         raise DraftdockError(*refusals)
-    before, rows = vocabulary_rows(draft), vocabulary_rows(target)
-    assert before is not None and rows is not None and draft.config is not None
+    before, rows = vocabulary_rows(draft) or 0, vocabulary_rows(target) or 0  # both are known now
     kept = min(before, rows)
     filled = tuple(range(before, rows))
-    config = {**draft.config.raw, **draft.config.text}
-    theirs = {**target.config.raw, **target.config.text} if target.config else {}
-    config_updates = _id_updates(pair, rows, config, theirs)
+    config = _settings(draft)
+    config_updates = _id_updates(pair, rows, config, _settings(target))
     generation_updates = _id_updates(
         pair,
         rows,
@@ -67,8 +65,16 @@ def align(draft: Model, target: Model) -> Alignment:
         config_updates={"vocab_size": rows, **config_updates},
         generation_updates=generation_updates,
         changes=changes,
-        cured=alignment.cured_in_draft(draft),
+        cured=alignment.CURED_IN_DRAFT,
     )
+
+
+def _settings(model: Model) -> dict[str, Any]:
+    """The config's keys, with the language model's own where the top level is silent."""
+    if model.config is None:
+        return {}
+    stated = {key: value for key, value in model.config.raw.items() if value is not None}
+    return {**model.config.text, **stated}
 
 
 def _tokenizer(pair: Pair) -> Tokenizer:

@@ -9,6 +9,7 @@ from draftdock.core.findings import DraftdockError, Finding, Rule
 from draftdock.core.manifest import MANIFEST, read_manifest
 from draftdock.core.stores import is_remote
 from draftdock.core.text import command, count
+from draftdock.core.tokenizer.rules import BAD_TEMPLATE
 from draftdock.validators import tokenizer
 from draftdock.validators.model import Model
 from draftdock.validators.pair import engines, special, vocabulary
@@ -32,6 +33,14 @@ REFUSED = Rule(
     fix="Use a draft that was trained with the target's tokenizer and special tokens.",
 )
 
+# A draft's own faults that go when it takes the target's tokenizer, ids and rows.
+CURED_IN_DRAFT = frozenset(
+    rule.code for rule in (tokenizer.BEYOND_EMBEDDING, tokenizer.CONFIG_ID_BEYOND, BAD_TEMPLATE)
+)
+_CURED_IN_PAIR = frozenset(
+    rule.code
+    for rule in (vocabulary.ROWS, vocabulary.OUT_OF_REACH, special.TWO_IDS, engines.ENGINE_TOKENS)
+)
 # The keys of a manifest change's details that list ids.
 RELABELLED, FILLED = "relabelled_ids", "filled_ids"
 
@@ -101,12 +110,6 @@ def _lost_tokens(pair: Pair) -> Iterator[str]:
         )
 
 
-def cured_in_draft(draft: Model) -> frozenset[str]:
-    """The codes of the draft's own tokenizer faults, which go when it takes the target's."""
-    findings = run_checks(tokenizer.CHECKS, draft, "draft").findings
-    return frozenset(finding.code for finding in findings if finding.severity == "error")
-
-
 def advise(
     pair: Pair,
     compared: Iterable[Finding],
@@ -119,28 +122,29 @@ def advise(
     Returns `findings` with the new hints, and the command if it cures any of them.
     """
     findings, of_draft = list(findings), list(of_draft)
-    errors = [finding for finding in findings if finding.severity == "error"]
-    if not errors or not pair.comparable:
-        return findings, None
-    own = cured_in_draft(pair.draft)
-    curable = [f for f in errors if f.code in _CURED or (f.code in own and f in of_draft)]
-    if not curable:
-        return findings, None
-    reasons = obstacles(pair, compared)
+    curable = [
+        f
+        for f in findings
+        if f.severity == "error"
+        and (f.code in _CURED_IN_PAIR or (f.code in CURED_IN_DRAFT and f in of_draft))
+    ]
+    reasons = obstacles(pair, compared) if curable else []
     reasons += [
         f"The draft cannot be converted: {finding.message} ({finding.code})"
         for finding in of_draft
-        if finding.severity == "error" and finding.code not in own
+        if finding.severity == "error" and finding.code not in CURED_IN_DRAFT
     ]
-    fix = None if reasons else _command(pair)
+    fix = _command(pair) if curable and not reasons else None
 
     def advised(finding: Finding) -> Finding:
         if fix and finding in curable:
             return replace(finding, hint=fix)
-        if finding in curable and (
-            finding.code == vocabulary.ROWS.code or "align_to" in finding.hint
-        ):
+        if finding in curable and finding.code == vocabulary.ROWS.code:
             return replace(finding, hint=f"Alignment cannot repair this. {reasons[0]}.")
+        # These two suggest alignment in general terms, not knowing the other checkpoint.
+        for rule in (tokenizer.BEYOND_EMBEDDING, tokenizer.CONFIG_ID_BEYOND):
+            if finding.code == rule.code and finding.severity == "error":
+                return replace(finding, hint=rule.fix)
         return finding
 
     return [advised(finding) for finding in findings], fix
@@ -163,7 +167,7 @@ def _command(pair: Pair) -> str:
 
 
 def recorded_ids(draft: Model) -> dict[str, list[int]]:
-    """The ids that the draft's manifest says were relabelled and filled. Raises if it is damaged."""
+    """The ids that the draft's manifest lists as relabelled and as filled."""
     manifest = read_manifest(draft.checkpoint.store)
     recorded: dict[str, list[int]] = {RELABELLED: [], FILLED: []}
     for change in manifest.changes if manifest else ():
@@ -193,10 +197,5 @@ def _aligned_ids(pair: Pair) -> Iterator[Finding]:
                 ids=used[:DETAIL_LIMIT],
             )
 
-
-_CURED = frozenset(
-    rule.code
-    for rule in (vocabulary.ROWS, vocabulary.OUT_OF_REACH, special.TWO_IDS, engines.ENGINE_TOKENS)
-)
 
 CHECKS = (Check(_aligned_ids, (ALIGNED_IDS,)),)

@@ -7,42 +7,22 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from draftdock.core.tokenizer.model import Tokenizer
+from draftdock.core.tokenizer.stages import steps as flattened
 
 Stage = dict[str, Any]
 
-_CHILDREN = ("normalizers", "pretokenizers", "processors", "decoders")
 _IDEMPOTENT = frozenset({"NFC", "NFD", "NFKC", "NFKD"})
-_DEFAULTS: Mapping[str, Stage] = {
-    "ByteLevel": {"use_regex": True},
-    "Metaspace": {"split": True},
-    "Punctuation": {"behavior": "Isolated"},
-    "Split": {"invert": False},
-}
 # What the ByteLevel pre-tokenizer splits on when use_regex is set: GPT-2's expression.
 _BYTE_LEVEL_SPLIT = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
 
 
 def stages(stage: Mapping[str, Any] | None) -> Iterator[Stage]:
-    """A stage's steps in order: sequences flattened, defaults filled in, offsets left out."""
-    if not stage:
-        return
-    kind = stage.get("type")
-    if kind == "Sequence":
-        for key in _CHILDREN:
-            for child in stage.get(key) or ():
-                yield from stages(child)
-        return
-    step = {**_DEFAULTS.get(str(kind), {}), **stage}
-    step.pop("trim_offsets", None)
-    if kind == "Metaspace":
-        step.pop("str_rep", None)
-        if step.pop("add_prefix_space", None) is False:
-            step["prepend_scheme"] = "never"
-        step.setdefault("prepend_scheme", "always")
-    pattern = step.get("pattern")
-    if isinstance(pattern, Mapping) and _is_literal(pattern.get("Regex")):
-        step["pattern"] = {"String": pattern["Regex"]}
-    yield step
+    """A stage's steps in order, without what only moves offsets. The reader filled in defaults."""
+    for step in map(dict, flattened(stage)):
+        step.pop("trim_offsets", None)
+        if _is_literal(step.get("pattern", {}).get("Regex")):
+            step["pattern"] = {"String": step["pattern"]["Regex"]}
+        yield step
 
 
 def normalizer(tokenizer: Tokenizer) -> list[Stage]:
@@ -74,12 +54,6 @@ def pre_tokenizer(tokenizer: Tokenizer) -> list[Stage]:
     return steps
 
 
-def decoder(tokenizer: Tokenizer) -> list[Stage]:
-    """ByteLevel has one set of options for three jobs, and decoding reads none of them."""
-    steps = stages(tokenizer.decoder)
-    return [{"type": "ByteLevel"} if step.get("type") == "ByteLevel" else step for step in steps]
-
-
 def model_options(tokenizer: Tokenizer) -> dict[str, Any]:
     """The options that can change an id. None, False, 0 and "" all mean "off"."""
     vocab = tokenizer.vocab
@@ -101,25 +75,6 @@ def model_options(tokenizer: Tokenizer) -> dict[str, Any]:
     if "unk_id" not in options:
         options.pop("fuse_unk", None)
     return options
-
-
-def framing(post_processor: Mapping[str, Any] | None) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    """The ids that a post-processor puts before and after a single text."""
-    before: list[int] = []
-    after: list[int] = []
-    for step in stages(post_processor):
-        if step.get("type") in ("BertProcessing", "RobertaProcessing"):
-            before, after = [step["cls"][1], *before], [*after, step["sep"][1]]
-        elif step.get("type") == "TemplateProcessing":
-            parts: list[list[int]] = [[]]
-            for piece in step["single"]:
-                if "Sequence" in piece:
-                    parts.append([])
-                else:
-                    parts[-1] += step["special_tokens"][piece["SpecialToken"]["id"]]["ids"]
-            before = parts[0] + before
-            after += [id for part in parts[1:] for id in part]
-    return tuple(before), tuple(after)
 
 
 def _is_literal(expression: object) -> bool:

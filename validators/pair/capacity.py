@@ -24,7 +24,7 @@ BEYOND_TARGET = Rule(
     "ARC011",
     "warning",
     "The target's context covers the served length",
-    why="Past the length in its config a model's replies degrade, and most engines refuse to start.",
+    why="Past the length in its config, a model's replies degrade.",
     fix="Give a --max_seq_len within the target's context.",
 )
 CONTEXT_UNKNOWN = Rule(

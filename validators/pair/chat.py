@@ -1,6 +1,7 @@
 """Chat templates, compared by what they render."""
 
-import os
+import itertools
+import operator
 from collections.abc import Iterator
 
 from draftdock.core.checks import Check, Skip
@@ -36,8 +37,9 @@ def _templates(pair: Pair) -> Iterator[Finding]:
     differing = [name for name in names if _text(ours.get(name)) != _text(theirs.get(name))]
     if differing:
         first = differing[0]
-        left, right = _text(ours.get(first)), _text(theirs.get(first))
-        start = max(0, len(os.path.commonprefix([left or "", right or ""])) - 16)
+        left, right = _text(ours.get(first)) or "", _text(theirs.get(first)) or ""
+        shared = sum(1 for _ in itertools.takewhile(bool, map(operator.eq, left, right)))
+        start = max(0, shared - 16)
         yield CHAT_TEMPLATE.finding(
             pair.draft.location,
             f"The chat templates differ on {len(differing)} of {len(names)} test conversations. "

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator, Mapping
 
 from draftdock.core.findings import Finding, Rule
 from draftdock.core.text import count
+from draftdock.core.tokenizer.stages import inserted_ids
 from draftdock.validators.model import Model
-from draftdock.validators.pair import canonical
 from draftdock.validators.pair.capacity import CONTEXT, context_length
 from draftdock.validators.pair.model import Pair, vocabulary_rows
 from draftdock.validators.pair.side import Side
@@ -67,7 +67,7 @@ def _llama_cpp(pair: Pair, served: int | None) -> Iterator[Finding]:
 
 def _gguf_facts(side: Side) -> dict[str, object]:
     """What a GGUF file made from this checkpoint would say of its tokenizer."""
-    before, after = canonical.framing(side.tokenizer.post_processor)
+    before, after = inserted_ids(side.tokenizer.post_processor)
     facts: dict[str, object] = {"tokenizer type": side.tokenizer.model_type}
     for role, inserted in (("bos", before), ("eos", after)):
         ids = [side.named(role), *side.model.token_ids(f"{role}_token_id")]

@@ -187,7 +187,7 @@ def _added_flags(pair: Pair) -> Iterator[Finding]:
 
 def _decoder(pair: Pair) -> Iterator[Finding]:
     target, draft = (side.tokenizer for side in pair.sides)
-    ours, theirs = canonical.decoder(target), canonical.decoder(draft)
+    ours, theirs = (list(canonical.stages(tokenizer.decoder)) for tokenizer in (target, draft))
     if ours == theirs:
         return
     runners = Runner(target), Runner(replace(target, decoder=draft.decoder))

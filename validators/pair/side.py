@@ -10,8 +10,8 @@ from typing import Literal
 from draftdock.core.text import quote
 from draftdock.core.tokenizer.chat import Rendering, render_chats
 from draftdock.core.tokenizer.model import Tokenizer
+from draftdock.core.tokenizer.stages import inserted_ids
 from draftdock.validators.model import Model
-from draftdock.validators.pair.canonical import framing
 
 Role = Literal["bos", "stop", "turn", "text", "pad", "unk"]
 
@@ -41,24 +41,16 @@ class Side:
     model: Model
     tokenizer: Tokenizer
 
-    @cached_property
+    @property
     def texts(self) -> Mapping[int, str]:
-        """Every token by its id."""
-        vocab = self.tokenizer.vocab
-        texts = dict(zip(vocab.values(), vocab, strict=True))
-        texts.update({id: token.content for id, token in self.tokenizer.added.items()})
-        return texts
-
-    @cached_property
-    def _added_ids(self) -> Mapping[str, int]:
-        return {token.content: id for id, token in self.tokenizer.added.items()}
+        return self.tokenizer.texts
 
     def id_of(self, text: str | None) -> int | None:
-        return self._added_ids.get(text, self.tokenizer.vocab.get(text)) if text else None
+        return self.tokenizer.token_id(text) if text else None
 
     def named(self, role: str) -> int | None:
         """The id of the tokenizer's own "bos", "eos", "pad" or "unk" token."""
-        return self.id_of(self.tokenizer.roles.get(role))
+        return self.tokenizer.role_id(role)
 
     @cached_property
     def chats(self) -> Mapping[str, Rendering]:
@@ -67,7 +59,7 @@ class Side:
     @cached_property
     def bos_ids(self) -> frozenset[int]:
         """What the tokenizer puts first or calls BOS. A config's value is often only nominal."""
-        ids = (*framing(self.tokenizer.post_processor)[0], self.named("bos"))
+        ids = (*inserted_ids(self.tokenizer.post_processor)[0], self.named("bos"))
         return frozenset(id for id in ids if id is not None)
 
     @cached_property

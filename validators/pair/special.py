@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from draftdock.core.checks import Check
 from draftdock.core.findings import Finding, Rule, Severity
 from draftdock.core.text import count, some
-from draftdock.validators.pair.canonical import framing
+from draftdock.core.tokenizer.stages import inserted_ids
 from draftdock.validators.pair.model import DETAIL_LIMIT, Pair, and_more, vocabulary_rows
 from draftdock.validators.pair.side import Side, is_placeholder
 
@@ -177,7 +177,7 @@ def _stop_tokens(pair: Pair) -> Iterator[Finding]:
 
 def _framing(pair: Pair) -> Iterator[Finding]:
     target, draft = pair.sides
-    ours, theirs = (framing(side.tokenizer.post_processor) for side in pair.sides)
+    ours, theirs = (inserted_ids(side.tokenizer.post_processor) for side in pair.sides)
     for place, left, right in zip(("Before", "After"), ours, theirs, strict=True):
         if left != right:
             yield FRAMING.finding(

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from draftdock.core.findings import DraftdockError
 from draftdock.core.text import quote, some
 from draftdock.core.tokenizer.model import Tokenizer
-from draftdock.core.tokenizer.runtime import build
+from draftdock.core.tokenizer.runtime import build, guarded
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,16 +25,14 @@ class Runner:
         """A text's ids without BOS, or None if the tokenizer fails on it."""
         runtime = self.runtime
         try:
-            ids: list[int] = runtime.encode(text, add_special_tokens=False).ids
-        except BaseException as error:
-            # The library raises plain exceptions, and panics when an expression backtracks.
-            if isinstance(error, KeyboardInterrupt | SystemExit):
-                raise
+            with guarded(self.tokenizer.path):
+                return list(runtime.encode(text, add_special_tokens=False).ids)
+        except DraftdockError:
             return None
-        return ids
 
     def decode(self, ids: list[int]) -> str:
-        return str(self.runtime.decode(ids, skip_special_tokens=False))
+        with guarded(self.tokenizer.path):
+            return str(self.runtime.decode(ids, skip_special_tokens=False))
 
     def texts(self, ids: Iterable[int]) -> Iterator[str]:
         """What each token stands for in a prompt."""
