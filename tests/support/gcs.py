@@ -9,8 +9,8 @@ import json
 import logging
 import re
 import threading
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
 import pytest
@@ -20,8 +20,7 @@ from tests.support.loopback import serving
 BUCKET = "models"
 
 
-@dataclass(frozen=True)
-class Call:
+class Call(NamedTuple):
     kind: str  # list, stat, read, start, write, delete, policy or other
     name: str  # the object, or ""
     size: int  # of the request's body

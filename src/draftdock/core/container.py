@@ -43,6 +43,12 @@ def path_hint() -> str | None:
     )
 
 
+def would_vanish(path: Path) -> bool:
+    """Whether a path is on our container's own disk, which goes when the container does."""
+    real = Path(os.path.realpath(path))
+    return in_container() and not any(map(real.is_relative_to, user_mounts()))
+
+
 def cache_folder(
     value: str | os.PathLike[str] | None, beside: Iterable[str | os.PathLike[str]] = ()
 ) -> Path:

@@ -17,7 +17,7 @@ from draftdock.core.text import quote
 T = TypeVar("T")
 
 TIMEOUTS = (10.0, 60.0)  # seconds to connect, and of silence
-PAUSES = (0.5, 1.0, 2.0, 4.0, 8.0, 15.0)  # seconds between tries
+PAUSES: Sequence[float] = (0.5, 1.0, 2.0, 4.0, 8.0, 15.0)  # seconds between tries
 FIRST_PAUSES = PAUSES[:3]  # a wrong address should fail soon; work under way is worth a wait
 PASSING_STATUSES = frozenset({408, 429, 500, 502, 503, 504})
 

@@ -1,0 +1,109 @@
+"""What an upload needs from a place: list, create and remove. Nothing is ever overwritten."""
+
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from draftdock.core import checksum
+from draftdock.core.findings import DraftdockError
+from draftdock.core.parallel import Meter
+from draftdock.core.stores.base import Store
+from draftdock.publish import rules
+
+_TRIES_AFTER_CORRUPTION = 3
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class File:
+    """A file to publish."""
+
+    name: str
+    size: int
+    crc32c: str  # 8 hex digits
+
+
+@dataclass(frozen=True)
+class Held:
+    """A file at the destination."""
+
+    size: int  # -1 for an entry that can equal no file, such as a link
+    version: str
+    crc32c: str | None = None  # None where it takes a read to know
+
+
+class Corrupted(Exception):
+    """The file arrived with another checksum, and was not kept."""
+
+
+class Reader:
+    """A source file as a stream. It withholds the last bytes if the file has changed."""
+
+    def __init__(self, source: Store, file: File, meter: Meter) -> None:
+        self._source, self._file, self._meter = source, file, meter
+        self._position = self._crc = 0
+
+    def tell(self) -> int:
+        return self._position
+
+    def read(self, size: int) -> bytes:
+        size = min(size, self._file.size - self._position)
+        self._meter.advance(size)
+        data = self._source.read(self._file.name, self._position, size)
+        self._position += size
+        self._crc = checksum.extend(self._crc, data)
+        if self._position == self._file.size and checksum.as_hex(self._crc) != self._file.crc32c:
+            subject = self._source.path(self._file.name)
+            raise rules.CHANGED_MEANWHILE.error(subject, "The file changed after it was checked")
+        return data
+
+    def rewind(self) -> None:
+        self._meter.advance(-self._position)
+        self._position = self._crc = 0
+
+    def raise_if_cancelled(self) -> None:
+        self._meter.advance(0)
+
+
+class Destination(ABC):
+    address: str  # without a trailing slash
+
+    @abstractmethod
+    def list(self) -> Mapping[str, Held]:
+        """The files there now, with those in the subfolders that loaders read."""
+
+    @abstractmethod
+    def crc32c(self, name: str, held: Held, meter: Meter) -> str | None:
+        """The checksum of a listed file."""
+
+    @abstractmethod
+    def check_room(self, needed: int) -> None:
+        """Refuse, before anything is removed, if this many more bytes cannot be stored."""
+
+    @abstractmethod
+    def remove(self, name: str, held: Held) -> None:
+        """Remove a listed file durably."""
+
+    @abstractmethod
+    def create(self, file: File, reader: Reader) -> Held:
+        """Make the file appear whole and verified, or not at all. Raises `Corrupted`."""
+
+    def send(self, source: Store, file: File, meter: Meter) -> Held:
+        reader = Reader(source, file, meter)
+        for _ in range(_TRIES_AFTER_CORRUPTION):
+            try:
+                return self.create(file, reader)
+            except Corrupted:
+                _log.info("%s arrived corrupted, and was not kept", self.path(file.name))
+                reader.rewind()
+        message = f"The copy's CRC32C was not {file.crc32c} in {_TRIES_AFTER_CORRUPTION} tries"
+        raise rules.CORRUPTED.error(self.path(file.name), message)
+
+    def path(self, name: str) -> str:
+        return f"{self.address}/{name}"
+
+    def written_by_another(self, name: str) -> DraftdockError:
+        message = "Another job wrote or removed the file during this upload"
+        return rules.CHANGED_MEANWHILE.error(self.path(name), message)

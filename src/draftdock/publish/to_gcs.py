@@ -1,0 +1,156 @@
+"""A prefix in a GCS bucket as the destination."""
+
+import base64
+import contextlib
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+from google.api_core.exceptions import NotFound, PreconditionFailed
+from google.cloud.storage.retry import DEFAULT_RETRY
+
+from draftdock.core.findings import DraftdockError, Finding
+from draftdock.core.limits import MIB
+from draftdock.core.parallel import Meter
+from draftdock.core.stores import remote
+from draftdock.core.stores.gcs_client import Bucket, Refused, split_address
+from draftdock.publish import access, rules
+from draftdock.publish.contents import SUBFOLDERS
+from draftdock.publish.destination import Corrupted, Destination, File, Held, Reader
+
+T = TypeVar("T")
+
+CHUNK_BYTES = 16 * MIB  # what each worker holds in memory, and what a fault costs
+_CHUNK_RETRY = DEFAULT_RETRY.with_delay(initial=0.5, maximum=8.0).with_timeout(30.0)
+
+
+class GcsDestination(Destination):
+    def __init__(self, address: str) -> None:
+        name, path = split_address(address)
+        if not path:
+            raise rules.BAD_DESTINATION.error(
+                address,
+                "The destination is a whole bucket",
+                hint=f"Add a prefix for this version, such as gs://{name}/draft/v1.",
+            )
+        self.address = f"gs://{name}/{path}"
+        self.bucket = Bucket(name, self.address)
+        self._prefix = f"{path}/"
+        self._pauses = remote.FIRST_PAUSES
+
+    def list(self) -> Mapping[str, Held]:
+        blobs, folders = self.bucket.objects(self._prefix, self._pauses)
+        self._pauses = remote.PAUSES
+        for folder in set(folders) & set(SUBFOLDERS):
+            inner, _ = self.bucket.objects(f"{self._prefix}{folder}/")
+            blobs |= {f"{folder}/{name}": blob for name, blob in inner.items()}
+        return {name: _held(blob) for name, blob in blobs.items()}
+
+    def crc32c(self, name: str, held: Held, meter: Meter) -> str | None:
+        meter.advance(held.size)
+        return held.crc32c
+
+    def check_room(self, needed: int) -> None:
+        """A bucket has no size."""
+
+    def remove(self, name: str, held: Held) -> None:
+        self._insist(name, lambda: self._delete(name, held))
+
+    def create(self, file: File, reader: Reader) -> Held:
+        tried = False
+
+        def attempt() -> Held:
+            nonlocal tried
+            reader.raise_if_cancelled()
+            # The try before may have succeeded, with only its reply lost.
+            if tried and (held := self._find(file)):
+                return held
+            tried = True
+            reader.rewind()
+            return self._write(file, reader)
+
+        return self._insist(file.name, attempt)
+
+    def check_reader(self, member: str) -> tuple[access.Access, tuple[Finding, ...]]:
+        """What the bucket's policy says of an account. testIamPermissions speaks only for us."""
+
+        def fetch() -> Any:
+            with self.bucket.translating():
+                return self.bucket.api.get_iam_policy(
+                    requested_policy_version=3, timeout=remote.TIMEOUTS, retry=None
+                )
+
+        bucket = f"gs://{self.bucket.name}"
+        try:
+            policy = remote.retried(fetch, bucket, remote.FIRST_PAUSES)
+        except (DraftdockError, Refused) as error:
+            cause = error.finding.message if isinstance(error, DraftdockError) else error
+            message = f"The bucket's policy cannot be checked for {member}. {cause}"
+            hint = access.grant_command(bucket, member)
+            return "unknown", (rules.POLICY_UNKNOWN.finding(bucket, message, hint=hint),)
+        return access.check_policy(bucket, policy.bindings, member)
+
+    def _write(self, file: File, reader: Reader) -> Held:
+        blob = self.bucket.api.blob(self._prefix + file.name, chunk_size=CHUNK_BYTES)
+        # Given the checksum beforehand, GCS never lets a corrupted object exist.
+        blob.crc32c = base64.b64encode(bytes.fromhex(file.crc32c)).decode()
+        is_json = file.name.endswith(".json")
+        try:
+            with self.bucket.translating():
+                blob.upload_from_file(
+                    reader,
+                    size=file.size,
+                    content_type="application/json" if is_json else "application/octet-stream",
+                    if_generation_match=0,
+                    checksum=None,
+                    timeout=remote.TIMEOUTS[1],
+                    retry=_CHUNK_RETRY if file.size > CHUNK_BYTES else None,
+                )
+        except Refused as refusal:
+            if held := self._find(file):
+                return held
+            if "crc32c" in str(refusal).lower():
+                raise Corrupted from None
+            if refusal.status in (404, 410, 412) or (reader.tell() and file.size > CHUNK_BYTES):
+                raise remote.Transient(f"GCS dropped the upload: {refusal}") from None
+            raise
+        except ValueError:  # the library cannot continue when GCS kept only part of a chunk
+            raise remote.Transient("GCS kept only part of a chunk") from None
+        held = _held(blob)
+        if (held.size, held.crc32c) != (file.size, file.crc32c):
+            self.remove(file.name, held)
+            raise Corrupted
+        return held
+
+    def _find(self, file: File) -> Held | None:
+        """The object, if it is there with this file's content."""
+        with self.bucket.translating():
+            blob = self.bucket.api.get_blob(
+                self._prefix + file.name, timeout=remote.TIMEOUTS, retry=None
+            )
+        held = None if blob is None else _held(blob)
+        if held and (held.size, held.crc32c) != (file.size, file.crc32c):
+            raise self.written_by_another(file.name)
+        return held
+
+    def _delete(self, name: str, held: Held) -> None:
+        with self.bucket.translating(), contextlib.suppress(NotFound):  # a reply may have been lost
+            try:
+                self.bucket.api.delete_blob(
+                    self._prefix + name,
+                    if_generation_match=int(held.version),
+                    timeout=remote.TIMEOUTS,
+                    retry=None,
+                )
+            except PreconditionFailed:
+                raise self.written_by_another(name) from None
+
+    def _insist(self, name: str, attempt: Callable[[], T]) -> T:
+        try:
+            return remote.retried(attempt, self.path(name))
+        except Refused as refusal:
+            raise rules.REFUSED.error(self.path(name), f"GCS answers {refusal}") from None
+
+
+def _held(blob: Any) -> Held:
+    crc32c = base64.b64decode(blob.crc32c).hex() if blob.crc32c else None
+    return Held(blob.size, str(blob.generation), crc32c)

@@ -1,0 +1,206 @@
+"""`upload`: check, compare, remove what --force allows, send, and say what comes next."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from draftdock.core.checksum import file_crc32c
+from draftdock.core.findings import Finding
+from draftdock.core.manifest import read_manifest
+from draftdock.core.parallel import Meter
+from draftdock.core.progress import Progress, no_progress
+from draftdock.core.report import DEFAULT_POLICY, Policy, Report
+from draftdock.core.rules import BAD_MANIFEST, USAGE
+from draftdock.core.stores import Location, is_remote
+from draftdock.core.stores.base import Store
+from draftdock.core.text import command, some
+from draftdock.publish import access, describe, rules
+from draftdock.publish.contents import affects_loading, choose_contents
+from draftdock.publish.destination import Destination, File, Held
+from draftdock.publish.plan import Plan, make_plan
+from draftdock.publish.to_folder import FolderDestination
+from draftdock.publish.transfer import map_files
+from draftdock.validators.checkpoint import check_model
+from draftdock.validators.contents import CHECKSUM
+from draftdock.validators.layout import check_layout
+from draftdock.validators.loading import open_model
+from draftdock.validators.model import Model
+
+if TYPE_CHECKING:
+    from draftdock.publish.to_gcs import GcsDestination
+
+
+def upload(
+    checkpoint_path: Location,
+    destination: Location,
+    *,
+    source_uri: str | None = None,
+    reader: str | None = None,
+    workers: int = 8,
+    force: bool = False,
+    dry_run: bool = False,
+    allow_unchecked: bool = False,
+    policy: Policy = DEFAULT_POLICY,
+    check_progress: Progress = no_progress,
+    progress: Progress = no_progress,
+) -> Report:
+    """Copy a converted checkpoint to `gs://BUCKET/PATH` or to a folder on a mounted share.
+
+    However it ends, the destination holds the old checkpoint, the new one, or nothing that
+    loads. `check_progress` follows the reading that comes first, and `progress` the sending.
+    """
+    _check_usage(checkpoint_path, os.fspath(destination), source_uri, reader, workers)
+    member = access.member_of(reader) if reader else None
+    model = open_model(checkpoint_path)
+    store = model.checkpoint.store
+    inspection = _inspect(model, allow_unchecked, False, check_progress)
+    report = Report("upload", inspection, policy=policy)
+    if report.verdict != "pass" or not model.checkpoint.weights.complete:
+        return _refused(report)
+
+    target = _open_destination(os.fspath(destination), store)
+    held = target.list()  # before the long reads, so that a wrong bucket shows at once
+    inspection = _inspect(model, allow_unchecked, True, check_progress)
+    report = replace(report, findings=inspection)
+    if report.verdict != "pass":
+        return _refused(report)
+
+    verified = _verified_checksums(store, inspection)
+    contents = choose_contents(model.checkpoint, verified)
+    files = _files(store, contents.sizes, verified, workers, check_progress)
+    plan = make_plan(files, held, _already_there(files, target, held, workers, check_progress))
+    findings = (
+        *inspection,
+        *contents.findings,
+        *describe.plan_findings(plan, target.address, force),
+    )
+    report = replace(report, findings=findings)
+    if report.verdict != "pass" or (plan.remove and not force):
+        return _refused(report)
+
+    if plan.send:
+        freed = sum(max(0, held[name].size) for name in (*plan.litter, *plan.remove))
+        target.check_room(sum(file.size for file in plan.send) - freed)
+    if not dry_run:
+        _carry_out(plan, store, target, held, workers, progress)
+    report = describe.with_plan(report, plan, target.address, dry_run)
+    if isinstance(target, FolderDestination):
+        report = describe.with_source(report, source_uri, dry_run)
+        private = access.check_folder(target.folder, contents.sizes, source_uri)
+        return replace(report, findings=(*report.findings, *private))
+    report = describe.with_source(report, target.address, dry_run)
+    return describe.with_reader(report, member, *target.check_reader(member)) if member else report
+
+
+def _check_usage(
+    source: Location, destination: str, source_uri: str | None, reader: str | None, workers: int
+) -> None:
+    in_bucket = destination.startswith("gs://")
+    if is_remote(source):
+        message = "upload takes a checkpoint on this machine"
+        hint = command("convert", "--checkpoint_path", source, "--output_path", "draft")
+        raise USAGE.error(os.fspath(source), message, hint=hint)
+    if not destination or (is_remote(destination) and not in_bucket):
+        raise rules.BAD_DESTINATION.error(
+            destination,
+            "The destination is neither a gs:// address nor a folder",
+            hint="For NFS, mount the share, give its folder here, and its address as --source_uri.",
+        )
+    if source_uri and in_bucket:
+        raise USAGE.error("", "--source_uri is for a folder; a gs:// destination is its own source")
+    if source_uri and not re.fullmatch(r"nfs://.*[^/\s].*", source_uri):
+        raise USAGE.error(source_uri, "--source_uri is not an nfs:// address")
+    if reader and not in_bucket:
+        raise USAGE.error("", "--reader is for a bucket; on a share, the files' modes are checked")
+    if workers < 1:
+        raise USAGE.error("", "--workers must be at least 1")
+
+
+def _inspect(
+    model: Model, allow_unchecked: bool, deep: bool, progress: Progress
+) -> tuple[Finding, ...]:
+    scope = "checkpoint"
+    sound = check_model(model, scope, allow_unchecked=allow_unchecked, deep=deep, progress=progress)
+    return (sound + check_layout(model, scope)).findings
+
+
+def _refused(report: Report) -> Report:
+    """--ignore cannot make a pass of an upload that did not happen."""
+    policy = report.policy if report.verdict != "pass" else Policy(report.policy.strict)
+    return replace(report, policy=policy, closing=("Nothing was uploaded.",))
+
+
+def _open_destination(destination: str, source: Store) -> "FolderDestination | GcsDestination":
+    if not is_remote(destination):
+        return FolderDestination(destination, Path(source.location))
+    from draftdock.publish.to_gcs import GcsDestination
+
+    return GcsDestination(destination)
+
+
+def _verified_checksums(store: Store, inspection: Iterable[Finding]) -> Mapping[str, str]:
+    """The manifest's checksums, if the deep inspection has just confirmed every one."""
+    if any(finding.code in (BAD_MANIFEST.code, CHECKSUM.code) for finding in inspection):
+        return {}
+    manifest = read_manifest(store)
+    return {name: entry.crc32c for name, entry in manifest.files.items()} if manifest else {}
+
+
+def _files(
+    store: Store,
+    sizes: Mapping[str, int],
+    verified: Mapping[str, str],
+    workers: int,
+    progress: Progress,
+) -> list[File]:
+    unknown = [name for name in sizes if name not in verified]
+    meter = Meter(progress, sum(sizes[name] for name in unknown))
+    read = map_files(lambda name: file_crc32c(store, name, meter.advance), unknown, workers, meter)
+    now = store.list().files
+    if changed := [name for name in sizes if now.get(name) != store.files.get(name)]:
+        message = f"Files changed while they were being checked: {some(changed)}"
+        raise rules.CHANGED_MEANWHILE.error(store.location, message)
+    return [File(name, size, read.get(name) or verified[name]) for name, size in sizes.items()]
+
+
+def _already_there(
+    files: Iterable[File],
+    target: Destination,
+    held: Mapping[str, Held],
+    workers: int,
+    progress: Progress,
+) -> set[str]:
+    alike = [file for file in files if file.name in held and held[file.name].size == file.size]
+    meter = Meter(progress, sum(file.size for file in alike))
+    there = map_files(lambda f: target.crc32c(f.name, held[f.name], meter), alike, workers, meter)
+    return {file.name for file in alike if there[file] == file.crc32c}
+
+
+def _carry_out(
+    plan: Plan,
+    store: Store,
+    target: Destination,
+    held: Mapping[str, Held],
+    workers: int,
+    progress: Progress,
+) -> None:
+    meter = Meter(progress, sum(file.size for file in plan.send))
+    for name in (*plan.litter, *plan.remove):
+        target.remove(name, held[name])
+    arrived = {file.name: held[file.name] for file in plan.keep}
+    for stage in plan.stages:
+        if stage is plan.stages[-1]:
+            _confirm(target, arrived, coming={file.name for file in stage})
+        sent = map_files(lambda file: target.send(store, file, meter), stage, workers, meter)
+        arrived |= {file.name: copy for file, copy in sent.items()}
+
+
+def _confirm(target: Destination, arrived: Mapping[str, Held], coming: set[str]) -> None:
+    """Hours may have passed. Look again before the last file makes the whole loadable."""
+    now = target.list()
+    for name in sorted({*arrived, *filter(affects_loading, now)} - coming):
+        if now.get(name) != arrived.get(name):
+            raise target.written_by_another(name)
