@@ -50,7 +50,15 @@ def with_tokens(
         for role in ROLES
         if role in roles
     ]
-    named += [token for _, token in sorted(side.named.items()) if token] + list(side.extra)
+    # Only transformers 5 adds a token under a name of its own, such as image_token. Taking any
+    # key's word for it would also turn a link to a file of credentials into tokens.
+    for key, own in sorted(side.named.items()):
+        if own and key in settings:
+            if own.content in known or own.content in base.vocab:
+                named.append(own)
+            else:
+                del settings[key]
+    named += side.extra
     unlisted: dict[str, AddedToken] = {}
     for token in named:
         if token.content not in known:

@@ -48,7 +48,7 @@ def read_tokenizer_json(data: bytes, path: str) -> tuple[Tokenizer, list[AddedTo
     model: _Model = tables.decode(data, _Document, "The file", path).model
     scores: tuple[float, ...] = ()
     merges: tuple[str, ...] = ()
-    if memoryview(model.vocab)[:1] == b"[":
+    if memoryview(model.vocab)[0] == ord("["):
         pieces = tables.decode(model.vocab, list[tuple[str, float]], "The vocabulary", path)
         vocab = tables.number_tokens([text for text, _ in pieces], path)
         scores = tuple(score for _, score in pieces)

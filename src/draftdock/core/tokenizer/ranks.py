@@ -1,4 +1,4 @@
-"""Byte-level BPE stored as ranked tokens without merges: tiktoken files and Mistral's tekken.json."""
+"""Byte-level BPE stored as ranked tokens without merges: tiktoken files and tekken.json."""
 
 import base64
 import json

@@ -131,7 +131,7 @@ def _special_tokens(
 
 def known_settings(config: Mapping[str, Any]) -> dict[str, Any]:
     """The settings that are understood and not at their default. No other reaches the output."""
-    settings = {}
+    settings: dict[str, Any] = {}
     for key, value in config.items():
         match key, value:
             case "model_max_length", int() | float() if 1 < value < 1e20:  # 1e30 means no limit

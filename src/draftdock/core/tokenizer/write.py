@@ -1,6 +1,6 @@
 """Writing a tokenizer so that transformers 4.45 and 5 read the same one."""
 
-from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import msgspec
@@ -8,6 +8,7 @@ import msgspec
 from draftdock.core.jsonfile import dump_json
 from draftdock.core.tokenizer.added import assign_ids
 from draftdock.core.tokenizer.model import AddedToken, Tokenizer, split_merge
+from draftdock.core.tokenizer.rules import BAD_TOKENIZER
 from draftdock.core.tokenizer.side_files import CONFIG, EXTRA, ROLES, known_settings
 from draftdock.core.tokenizer.stages import MEMBERS
 from draftdock.core.tokenizer.tables import are_plain
@@ -19,9 +20,15 @@ def tokenizer_files(tokenizer: Tokenizer) -> dict[str, bytes]:
 
 
 def tokenizer_json(tokenizer: Tokenizer) -> bytes:
+    if not _ids_hold(tokenizer):
+        tokenizer = _with_ids_pinned(tokenizer)
     model = {"type": tokenizer.model_type, **tokenizer.model_options}
-    vocab = _vocab(tokenizer)
+    vocab = tokenizer.vocab
+    if (ids := list(vocab.values())) != sorted(ids):
+        vocab = dict(sorted(vocab.items(), key=lambda item: item[1]))
     if tokenizer.model_type == "Unigram":
+        if max(ids) >= len(ids):
+            raise BAD_TOKENIZER.error(tokenizer.path, "A Unigram model cannot have gaps in its ids")
         scores = [*tokenizer.scores, *[0.0] * (len(vocab) - len(tokenizer.scores))]
         model["vocab"] = list(zip(vocab, scores, strict=False))
     else:
@@ -40,17 +47,27 @@ def tokenizer_json(tokenizer: Tokenizer) -> bytes:
     return msgspec.json.encode(document)
 
 
-def _vocab(tokenizer: Tokenizer) -> Mapping[str, int]:
-    """The vocabulary by id, with the added tokens in it if they would else get other ids."""
-    vocab = tokenizer.vocab
-    added = dict(sorted(tokenizer.added.items()))
-    outside = [id for id, token in added.items() if token.content not in vocab]
-    ids = list(vocab.values())
-    ordered = sorted(ids)
-    in_place = not outside or not ids or outside[0] > ordered[-1]
-    if not in_place or assign_ids(vocab, added.values()) != added:
-        return {text: id for id, text in sorted(tokenizer.texts.items())}
-    return vocab if ids == ordered else dict(sorted(vocab.items(), key=lambda item: item[1]))
+def _ids_hold(tokenizer: Tokenizer) -> bool:
+    """Whether loading would give every added token its id, and no other token the same."""
+    vocab, added = tokenizer.vocab, tokenizer.added
+    outside = {id for id, token in added.items() if token.content not in vocab}
+    if outside and min(outside) <= max(vocab.values(), default=-1):
+        return False
+    return assign_ids(vocab, [token for _, token in sorted(added.items())]) == added
+
+
+def _with_ids_pinned(tokenizer: Tokenizer) -> Tokenizer:
+    """Put the added tokens in the vocabulary, the only place where a stated id is obeyed."""
+    kept = {text: id for text, id in tokenizer.vocab.items() if id not in tokenizer.added}
+    vocab = kept | dict(tokenizer.added_ids)
+    merges = tokenizer.merges
+    if gone := tokenizer.vocab.keys() - vocab.keys():
+        pairs = zip(merges, map(split_merge, merges), strict=True)
+        merges = tuple(merge for merge, (a, b) in pairs if gone.isdisjoint((a, b, a + b)))
+    options = dict(tokenizer.model_options)
+    if options.get("unk_token") in gone:
+        options["unk_token"] = tokenizer.texts[tokenizer.vocab[options["unk_token"]]]
+    return replace(tokenizer, vocab=vocab, merges=merges, model_options=options)
 
 
 def _flags(token: AddedToken) -> dict[str, Any]:
@@ -71,7 +88,7 @@ def _config(tokenizer: Tokenizer) -> dict[str, Any]:
         "tokenizer_class": "PreTrainedTokenizerFast",
         # Null, because a loader that picks a class by the model's type fills in absent ones.
         **dict.fromkeys(("bos_token", "eos_token", "pad_token", "unk_token")),
-        **{f"{role}_token": tokenizer.roles[role] for role in ROLES if role in tokenizer.roles},
+        **{f"{r}_token": tokenizer.roles[r] for r in ROLES if tokenizer.role_id(r) is not None},
         # Version 4 would also return token_type_ids, which these models do not take.
         "model_input_names": ["input_ids", "attention_mask"],
         **dict(sorted(settings.items())),
