@@ -160,6 +160,7 @@ def plain_scalar(text: str) -> Any:
 
 
 def _yaml_events(text: str) -> Iterator[tuple[Any, int, int]]:
+    event: Any
     for event in yaml.parse(text, Loader=_Loader):
         yield event, event.start_mark.index, event.end_mark.index
 

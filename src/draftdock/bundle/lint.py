@@ -1,0 +1,168 @@
+"""Checking bundles: on their own, and against the resources that they refer to."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from draftdock.bundle import checks, references, rules, sources
+from draftdock.bundle.cluster import Cluster, connect
+from draftdock.bundle.references import Resolved
+from draftdock.bundle.resources import (
+    STANDARD_INPUT,
+    Catalog,
+    File,
+    Resource,
+    read_resources,
+    refuse_second_standard_input,
+    versions,
+)
+from draftdock.bundle.spec import RETIRED_KINDS, Bundle, as_bundle, bundles_in, is_namespace
+from draftdock.core.checks import Results, run_checks
+from draftdock.core.findings import DraftdockError, Finding
+from draftdock.core.report import DEFAULT_POLICY, Policy, Report
+from draftdock.core.text import count, some
+
+
+@dataclass(frozen=True)
+class Existing:
+    """The Models and profiles that exist apart from the files being checked."""
+
+    resources: tuple[Resource, ...] = ()
+    namespace: str = ""  # where a bundle goes that names none
+    forced: bool = False  # --namespace was given
+
+    def resolve(self, bundle: Bundle, beside: Sequence[Resource]) -> Resolved:
+        own = "" if self.forced else bundle.resource.namespace
+        return Resolved(bundle, Catalog.of(self.resources, beside, own or self.namespace))
+
+
+@dataclass(frozen=True)
+class Linted:
+    bundles: tuple[Resolved, ...]
+    results: Results
+
+    def report(self, policy: Policy = DEFAULT_POLICY) -> Report:
+        bundles = [resolved.bundle for resolved in self.bundles]
+        return Report(
+            "bundle lint",
+            self.results.findings,
+            self.results.outcomes,
+            data={"bundles": [describe(bundle) for bundle in bundles]},
+            summary=tuple(
+                f"{bundle.label}: {count(len(bundle.configs), 'model')}, "
+                f"{count(len(bundle.pairs), 'pair')}"
+                for bundle in bundles
+            ),
+            policy=policy,
+        )
+
+
+def describe(bundle: Bundle) -> dict[str, Any]:
+    return {
+        "name": bundle.resource.name or None,
+        "file": bundle.resource.subject,
+        "models": [config.reference for config in bundle.configs],
+        "pairs": [pair.describe() for pair in bundle.pairs],
+    }
+
+
+def lint_files(
+    files: Sequence[File], resources: Sequence[File] = (), cluster: Cluster | None = None
+) -> Linted:
+    """A file or a cluster that cannot be read gives a finding, and the rest is still checked."""
+    refuse_second_standard_input([*files, *resources])
+    found: list[Resource] = []
+    problems: list[Finding] = []
+    for file in dict.fromkeys(map(str, files)):
+        try:
+            held = read_resources([file])
+        except DraftdockError as error:
+            problems += error.findings
+            continue
+        found += held
+        if not held:
+            subject = STANDARD_INPUT if file == "-" else file
+            problems.append(rules.NO_BUNDLE.finding(subject, "The file holds no resource"))
+    try:
+        existing = load_existing(resources, cluster, bundles_in(found))
+    except DraftdockError as error:
+        problems += error.findings
+        existing = Existing()
+    linted = lint_resources(found, existing)
+    return replace(linted, results=Results(tuple(problems)) + linted.results)
+
+
+def load_existing(
+    files: Sequence[File], cluster: Cluster | None, bundles: Sequence[Bundle]
+) -> Existing:
+    try:
+        found = read_resources(files)
+    except DraftdockError as error:  # it is not the bundle that is wrong
+        raise DraftdockError(replace(error.finding, unchecked=True)) from None
+    subjects = list(map(str, files))
+    existing = Existing(tuple(found))
+    if cluster:
+        with connect(cluster) as connection:
+            named = [] if cluster.namespace else [bundle.resource.namespace for bundle in bundles]
+            namespaces = [name if is_namespace(name) else connection.namespace for name in named]
+            for namespace in dict.fromkeys(namespaces or [connection.namespace]):
+                # Files come last, so that they stand for what is about to be applied.
+                found[:0] = connection.list("Model", namespace)
+                found[:0] = connection.list("ModelProfile", namespace)
+                subjects.append(connection.where(namespace))
+        existing = Existing(tuple(found), connection.namespace, bool(cluster.namespace))
+    if subjects and not any(resource.is_a("Model", "ModelProfile") for resource in found):
+        raise rules.NO_RESOURCES.error("; ".join(subjects), "There is no Model and no ModelProfile")
+    return existing
+
+
+def lint_resources(found: list[Resource], existing: Existing) -> Linted:
+    results = Results((*_check_documents(found), *_check_unique(found)))
+    bundles = tuple(existing.resolve(bundle, found) for bundle in bundles_in(found))
+    for resolved in bundles:
+        bundle = resolved.bundle
+        own = run_checks(checks.CHECKS, bundle, bundle.label)
+        own += Results(tuple(_check_namespace(bundle, existing)))
+        own += run_checks(references.CHECKS, resolved, bundle.label)
+        in_order = sorted(own.findings, key=lambda finding: finding.line or 0)
+        results += replace(own, findings=tuple(in_order))
+    if found and not bundles and not any(f.severity == "error" for f in results.findings):
+        kinds = some(sorted({resource.kind for resource in found}), 5)
+        message = f"There is no ModelBundle, only {kinds}"
+        results += Results((rules.NO_BUNDLE.finding(found[0].subject, message),))
+    return Linted(bundles, results)
+
+
+def _check_documents(found: list[Resource]) -> Iterator[Finding]:
+    """Whatever stands beside the bundles."""
+    for resource in found:
+        subject, line = resource.subject, resource.node.line
+        if resource.is_a(*RETIRED_KINDS):
+            message = f"The {resource.kind} {resource.name} is in the retired Bundle format"
+            yield rules.RETIRED.finding(subject, message, line=line, kind=resource.kind)
+        elif resource.is_a("Model"):
+            yield from checks.header_findings(resource, "Model")
+            for version in versions(resource):
+                yield from sources.check_checkpoint(subject, version.node, resource.name)
+        elif not resource.kind and not as_bundle(resource):
+            message = "This is not a bundle: it has no kind and no modelConfigs"
+            yield rules.NO_BUNDLE.finding(subject, message, line=line)
+
+
+def _check_unique(found: list[Resource]) -> Iterator[Finding]:
+    seen: dict[tuple[str, ...], Resource] = {}
+    for resource in found:
+        key = (resource.subject, resource.kind, resource.namespace, resource.name)
+        first = seen.setdefault(key, resource)
+        if resource.name and first is not resource:
+            message = f"The {resource.kind} {resource.name} is on line {first.node.line} too"
+            yield rules.DEFINED_TWICE.finding(resource.subject, message, line=resource.node.line)
+
+
+def _check_namespace(bundle: Bundle, existing: Existing) -> Iterator[Finding]:
+    if existing.forced and bundle.resource.namespace not in ("", existing.namespace):
+        yield bundle.finding(
+            rules.OTHER_NAMESPACE,
+            bundle.resource.node.get("metadata", "namespace"),
+            f"The bundle is for the namespace {bundle.resource.namespace}, not {existing.namespace}",
+        )

@@ -1,0 +1,126 @@
+"""Which profiles support speculative decoding, and which bundles pair which models."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from draftdock.bundle import rules
+from draftdock.bundle.cluster import Cluster, connect
+from draftdock.bundle.references import Resolved
+from draftdock.bundle.resources import (
+    Catalog,
+    File,
+    Resource,
+    read_resources,
+    refuse_second_standard_input,
+    serving_names,
+)
+from draftdock.bundle.spec import RETIRED_KINDS, ROLES, Bundle, Pair, bundles_in
+from draftdock.bundle.table import table
+from draftdock.core import profiles
+from draftdock.core.report import Report
+from draftdock.core.rules import USAGE
+from draftdock.core.text import count
+
+
+def bundle_pairs(
+    files: Sequence[File] = (), *, resources: Sequence[File] = (), cluster: Cluster | None = None
+) -> Report:
+    """List the profiles and the pairs found in files, in exported resources and in a cluster."""
+    if not (files or resources or cluster):
+        hint = "Name a file, or pass --cluster or --namespace to read your cluster."
+        raise USAGE.error("", "There is nothing to read", hint=hint)
+    refuse_second_standard_input([*files, *resources])
+    found = read_resources([*resources, *files])
+    subjects = list(map(str, [*files, *resources]))
+    if cluster:
+        with connect(cluster) as connection:
+            for kind in ("ModelBundle", "ModelProfile", "Model"):
+                found[:0] = connection.list(kind)
+            subjects.append(connection.where())
+    known = [_profile(resource) for resource in found if resource.is_a("ModelProfile")]
+    bundles = [_bundle(bundle, found) for bundle in bundles_in(found)]
+    findings = [
+        rules.RETIRED.finding(
+            resource.subject,
+            f"The {resource.kind} {resource.name} is in the retired format, and is not shown",
+            severity="warning",
+            line=resource.node.line,
+        )
+        for resource in found
+        if resource.is_a(*RETIRED_KINDS)
+    ]
+    if not (known or bundles):
+        message = "There is no ModelBundle and no ModelProfile"
+        hint = "Check the files and the namespace."
+        findings.append(rules.NO_BUNDLE.finding("; ".join(subjects), message, hint=hint))
+    return Report(
+        "bundle pairs",
+        tuple(findings),
+        data={"profiles": known, "bundles": bundles},
+        summary=(*_profile_lines(known), "", *_pair_lines(bundles)) if known or bundles else (),
+    )
+
+
+def _profile(resource: Resource) -> dict[str, Any]:
+    profile = profiles.parse_profile(resource.node.data)
+    tiers = (profiles.tier_name(slot.tier) for slot in profiles.in_order(profiles.slots(profile)))
+    return {
+        "name": profile.name,
+        "model_arch": profile.model_arch or None,
+        "speculative_decoding": profile.speculative,
+        "tiers": list(dict.fromkeys(tiers)),
+        "draft_lengths": sorted({pef.draft_length for pef in profile.pefs if pef.draft_length}),
+    }
+
+
+def _bundle(bundle: Bundle, found: list[Resource]) -> dict[str, Any]:
+    resolved = Resolved(bundle, Catalog.of(found, (), bundle.resource.namespace))
+    return {
+        "name": bundle.label,
+        "file": bundle.resource.subject,
+        "pairs": [_pair(pair, resolved) for pair in bundle.pairs],
+    }
+
+
+def _pair(pair: Pair, resolved: Resolved) -> dict[str, Any]:
+    described = pair.describe()
+    for role in ROLES:
+        config = resolved.bundle.by_name.get(pair.name(role))
+        described[f"{role}_profile"] = (config and config.profile) or None
+        described[f"{role}_source"] = (config and config.source(resolved.catalog)) or None
+    target = resolved.bundle.by_name.get(pair.name("target"))
+    profile = resolved.profile(target) if target else None
+    model = resolved.catalog.models.get(pair.name("target"))
+    return described | {
+        "serving_name": next(iter(serving_names(model)), None) if model else None,
+        "speculative_decoding": profile.speculative if profile else None,
+    }
+
+
+def _profile_lines(known: list[dict[str, Any]]) -> Iterator[str]:
+    if not known:
+        yield "No ModelProfile was read. To see them, pass --resources or --cluster."
+        return
+    able = [profile for profile in known if profile["speculative_decoding"]]
+    yield f"Speculative decoding is supported by {len(able)} of {count(len(known), 'profile')}"
+    yield from table(
+        ("PROFILE", "ARCHITECTURE", "TIERS", "DRAFT LENGTHS"),
+        [(p["name"], p["model_arch"], p["tiers"], p["draft_lengths"]) for p in able],
+    )
+
+
+def _pair_lines(bundles: list[dict[str, Any]]) -> Iterator[str]:
+    paired = [bundle for bundle in bundles if bundle["pairs"]]
+    yield f"Pairs are in {len(paired)} of {count(len(bundles), 'bundle')}"
+    support = {True: "yes", False: "NO", None: "unknown"}
+    yield from table(
+        ("BUNDLE", "TARGET", "DRAFT", "TIERS", "TARGET'S PROFILE", "SUPPORTED"),
+        [
+            (
+                *(bundle["name"], pair["target"], pair["draft"], pair["experts"] or "all"),
+                *(pair["target_profile"], support[pair["speculative_decoding"]]),
+            )
+            for bundle in paired
+            for pair in bundle["pairs"]
+        ],
+    )

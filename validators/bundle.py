@@ -1,0 +1,137 @@
+"""`bundle lint`: the bundle's own rules and, on request, the pair validation of its sources."""
+
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from draftdock.bundle import rules
+from draftdock.bundle.cluster import Cluster
+from draftdock.bundle.lint import lint_files
+from draftdock.bundle.references import Resolved
+from draftdock.bundle.resources import File
+from draftdock.bundle.sources import address_problem, placeholder
+from draftdock.bundle.spec import ModelConfig, Pair
+from draftdock.core import profiles
+from draftdock.core.checks import Outcome, Results
+from draftdock.core.findings import DraftdockError, Finding
+from draftdock.core.report import DEFAULT_POLICY, Policy, Report
+from draftdock.core.rules import USAGE
+from draftdock.core.stores import Location
+
+_log = logging.getLogger(__name__)
+
+
+def lint_bundles(
+    files: File | Sequence[File],
+    *,
+    resources: Sequence[File] = (),
+    cluster: Cluster | None = None,
+    checkpoints: bool = False,
+    allow_unchecked: bool = False,
+    cache_location: Location | None = None,
+    policy: Policy = DEFAULT_POLICY,
+) -> Report:
+    """Check the bundles in YAML or JSON files; "-" is standard input.
+
+    With `resources` or `cluster`, what they refer to is checked too. With `checkpoints`, each
+    pair's gs:// sources go through `validate_sd`. No cluster is contacted unless one is given.
+    """
+    listed = [files] if isinstance(files, str) or not isinstance(files, Sequence) else files
+    if not listed:
+        raise USAGE.error("", "There is no file to check", hint="Name at least one.")
+    linted = lint_files(listed, resources, cluster)
+    report = linted.report(policy)
+    if not checkpoints:
+        return report
+
+    def validate(target: str, draft: str, length: int | None) -> Report:
+        from draftdock.validators.validate_sd import validate_sd
+
+        _log.info("Validating %s as the draft of %s", draft, target)
+        try:
+            return validate_sd(
+                target,
+                draft,
+                max_seq_len=length,
+                allow_unchecked=allow_unchecked,
+                cache_location=cache_location,
+                policy=policy,
+            )
+        except DraftdockError as error:
+            return Report("validate-sd", error.findings)
+
+    results, records = linted.results, []
+    for resolved in linted.bundles:
+        for pair, draft, target in resolved.whole_pairs():
+            checked, record = _check_pair(resolved, pair, draft, target, validate)
+            results += checked
+            records.append(record)
+    lines = [
+        f"Checkpoints of {r['target']} and its draft {r['draft']}: {r['verdict']}" for r in records
+    ]
+    return replace(
+        report,
+        findings=results.findings,
+        checks=results.outcomes,
+        data={**report.data, "checkpoints": records},
+        summary=(*report.summary, *lines),
+    )
+
+
+def _check_pair(
+    resolved: Resolved,
+    pair: Pair,
+    draft: ModelConfig,
+    target: ModelConfig,
+    validate: Callable[[str, str, int | None], Report],
+) -> tuple[Results, dict[str, Any]]:
+    bundle = resolved.bundle
+    draft_source, target_source = (config.source(resolved.catalog) for config in (draft, target))
+    length = _served_length(resolved, pair, target)
+    unreadable = tuple(filter(None, (_unreadable(resolved, c) for c in (draft, target))))
+    if unreadable:
+        report = Report("validate-sd", unreadable)
+    else:
+        report = validate(target_source, draft_source, length)
+    scope = f"{bundle.label}, {target.name} with {draft.name}"
+    outcomes = (
+        Outcome(rules.CHECKPOINT_UNKNOWN, scope, "failed" if unreadable else "passed"),
+        *(replace(outcome, scope=f"{scope}, {outcome.scope}") for outcome in report.checks),
+    )
+    record = {
+        "bundle": bundle.label,
+        "draft": draft.name,
+        "target": target.name,
+        "draft_source": draft_source or None,
+        "target_source": target_source or None,
+        "max_seq_len": length,
+        "verdict": report.verdict,
+    }
+    # A finding about the two together has no file, so it points at the pair's line.
+    findings = tuple(
+        replace(f, subject=bundle.resource.subject, line=pair.node.line)
+        if f.subject == "pair"
+        else f
+        for f in report.findings
+    )
+    return Results(findings, outcomes), record
+
+
+def _unreadable(resolved: Resolved, config: ModelConfig) -> Finding | None:
+    source, hint = config.source(resolved.catalog), None
+    if not source:
+        message = f"The checkpoint of {config.name} is not known, so its pair is not validated"
+        hint = "Pass --resources or --cluster, so that its Model can be read."
+    elif not source.startswith("gs://") or placeholder(source) or address_problem(source):
+        message = f"The checkpoint of {config.name} cannot be read from here: {source}"
+    else:
+        return None
+    return resolved.bundle.finding(rules.CHECKPOINT_UNKNOWN, config.node, message, hint=hint)
+
+
+def _served_length(resolved: Resolved, pair: Pair, target: ModelConfig) -> int | None:
+    """The longest tier in which this draft runs, if the bundle or the profile says."""
+    tiers = [profiles.parse_tier(tier) for tier in pair.experts]
+    tiers = tiers or [slot.tier for slot in resolved.loaded(target)]
+    return max((tier for tier in tiers if isinstance(tier, int)), default=None)
