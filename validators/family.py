@@ -62,7 +62,8 @@ def _named_family(model: Model) -> Iterator[Finding]:
     match = model.family.name if model.family else None
     yield WRONG_FAMILY.finding(
         model.checkpoint.config_path,
-        f"The checkpoint is not {named.name}: {difference}. It matches {match or 'no sized family'}",
+        f"The checkpoint is not {named.name}: {difference}. "
+        f"It matches {match or 'no sized family'}",
         hint=f"Name it {match or (actual if model.architecture else 'auto')}, or check that the "
         "path is the right one.",
         named=named.name,

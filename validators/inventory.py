@@ -98,7 +98,8 @@ def _missing(model: Model) -> Iterator[Finding]:
         raise Skip("some shards could not be read")
     if any(unsupported_format(model)) or any("flat_param" in name for name in model.tensors):
         raise Skip("the format is not supported")
-    assert model.config and model.architecture
+    assert model.config
+    assert model.architecture
     missing = [name for name in expected if name not in model.tensors]
     pair = {model.architecture.embedding, model.architecture.head}
     if model.config.tied and pair & set(model.tensors):

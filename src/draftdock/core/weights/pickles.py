@@ -11,8 +11,16 @@ from dataclasses import dataclass
 from typing import IO, Any
 
 _STORAGE_DTYPES = {
-    "BFloat16": "BF16", "Half": "F16", "Float": "F32", "Double": "F64", "Bool": "BOOL",
-    "Byte": "U8", "Char": "I8", "Short": "I16", "Int": "I32", "Long": "I64",
+    "BFloat16": "BF16",
+    "Half": "F16",
+    "Float": "F32",
+    "Double": "F64",
+    "Bool": "BOOL",
+    "Byte": "U8",
+    "Char": "I8",
+    "Short": "I16",
+    "Int": "I32",
+    "Long": "I64",
 }
 _DTYPES = {
     **{f"torch.{name}Storage": dtype for name, dtype in _STORAGE_DTYPES.items()},
@@ -78,9 +86,11 @@ _BUILDERS: dict[str, Callable[..., Any]] = {
     ](*arguments),
 }
 _KNOWN = {*_DTYPES, *_BUILDERS, "torch.Tensor", "torch.nn.parameter.Parameter"}
-_LITERALS = frozenset(
-    ["INT", "BININT", "BININT1", "BININT2", "LONG", "LONG1", "FLOAT", "BINFLOAT", "NONE", "UNICODE", "BINUNICODE", "SHORT_BINUNICODE", "BINUNICODE8", "BINSTRING", "SHORT_BINSTRING", "BINBYTES", "SHORT_BINBYTES"]
-)
+_LITERALS = {
+    *("INT", "BININT", "BININT1", "BININT2", "LONG", "LONG1", "FLOAT", "BINFLOAT", "NONE"),
+    *("UNICODE", "BINUNICODE", "SHORT_BINUNICODE", "BINUNICODE8", "BINSTRING", "SHORT_BINSTRING"),
+    *("BINBYTES", "SHORT_BINBYTES"),
+}
 _CONSTANTS: dict[str, Callable[[], Any]] = {
     "EMPTY_DICT": dict,
     "EMPTY_LIST": list,

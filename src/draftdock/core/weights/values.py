@@ -121,10 +121,10 @@ def first_not_finite(values: Array) -> int | None:
     flat = values.reshape(-1)
     if not flat.size:
         return None
-    if infinity := _INFINITY.get(flat.dtype):
-        # Two integer maxima, for the positive and the negative values, need no temporary array.
-        if flat.view(np.int16).max() < infinity and flat.view(np.uint16).max() < infinity | 0x8000:
-            return None
+    # Two integer maxima, for the positive and the negative values, need no temporary array.
+    limit = _INFINITY.get(flat.dtype)
+    if limit and flat.view(np.int16).max() < limit and flat.view(np.uint16).max() < limit | 0x8000:
+        return None
     with np.errstate(all="ignore"):
         finite = np.isfinite(flat)
     return None if finite.all() else int(finite.argmin())

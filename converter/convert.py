@@ -1,0 +1,111 @@
+"""`convert`: read headers, check, plan, stream, publish."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+
+from draftdock.converter import rules
+from draftdock.converter.destination import refuse_overlap
+from draftdock.converter.execution import Run, execute, lack_of_space, rehearse
+from draftdock.converter.plan import make_plan
+from draftdock.converter.side_files import side_files
+from draftdock.converter.source import read_source
+from draftdock.converter.summary import conversion_report
+from draftdock.converter.watching import watch
+from draftdock.core import container
+from draftdock.core.files import writing
+from draftdock.core.findings import Finding
+from draftdock.core.progress import Progress, no_progress
+from draftdock.core.report import DEFAULT_POLICY, Policy, Report
+from draftdock.core.rules import USAGE
+from draftdock.core.stores import Location, is_remote, open_store
+from draftdock.validators.loading import open_model
+from draftdock.validators.serving import check_listed, extra_families, load_serving
+
+DEFAULT_SHARD_SIZE = 5_000_000_000
+_MOST_DEFAULT_WORKERS = 8  # more than any disk needs, and each has its own buffers
+
+
+def convert(
+    checkpoint_path: Location,
+    output_path: Location,
+    *,
+    model: str = "auto",
+    server: str = "embedded",
+    cache_location: Location | None = None,
+    adapter_path: Location | None = None,
+    tokenizer_path: Location | None = None,
+    config_path: Location | None = None,
+    align_to: Location | None = None,
+    max_shard_size: int = DEFAULT_SHARD_SIZE,
+    workers: int | None = None,
+    part: tuple[int, int] = (0, 1),
+    dry_run: bool = False,
+    force: bool = False,
+    policy: Policy = DEFAULT_POLICY,
+    progress: Progress = no_progress,
+) -> Report:
+    """Convert a checkpoint to the serving layout, or resume doing so.
+
+    A source with faults gives a failed report and no output. What stops the work later, such as
+    a NaN or a full disk, raises `DraftdockError`.
+    """
+    shown = os.fspath(output_path)
+    _check_arguments(shown, max_shard_size, workers, part)
+    output = Path(os.path.realpath(os.path.expanduser(shown)))
+    keep_metadata = bool(cache_location) and not dry_run
+    serving = load_serving(server, cache_location, beside=[shown], store=keep_metadata)
+    families = extra_families(serving)
+    opened = open_model(
+        checkpoint_path,
+        model,
+        tokenizer_path=tokenizer_path,
+        config_path=config_path,
+        extra_families=families,
+    )
+    source = read_source(
+        opened,
+        adapter_path=adapter_path,
+        own_tokenizer=bool(tokenizer_path),
+        align_to=align_to,
+        extra_families=families,
+    )
+    inputs = [opened.checkpoint.store, *source.other_inputs]
+    refuse_overlap(output, shown, inputs + ([open_store(tokenizer_path)] if tokenizer_path else []))
+    findings = (*serving.findings, *source.findings)
+    if not source.recipes or source.model.tokenizer is None:
+        return _refusal(findings, policy)
+
+    side = side_files(source)
+    findings += side.findings + check_listed(serving, source.model, "source").findings
+    if any(map(policy.counts, findings)):
+        return Report("convert", findings, closing=("Nothing was written.",), policy=policy)
+    plan = make_plan(source, side, max_shard_size)
+    workers = workers or min(container.cpu_limit(), _MOST_DEFAULT_WORKERS)
+    run = Run(plan, watch(source), output, shown, *part, workers, force, progress)
+
+    with writing(shown):
+        ending = rehearse(run) if dry_run else execute(run)
+    if ending.status == "planned" and (problem := lack_of_space(run, run.shards)):
+        findings += (rules.NO_SPACE.finding(shown, problem, severity="warning"),)
+    return replace(conversion_report(source.model, run, ending), findings=findings, policy=policy)
+
+
+def _check_arguments(
+    output: str, max_shard_size: int, workers: int | None, part: tuple[int, int]
+) -> None:
+    if not output or is_remote(output):
+        hint = "Convert to a local folder, then use draftdock upload."
+        raise USAGE.error(output, "The output must be a local folder", hint=hint)
+    if max_shard_size < 1 or (workers is not None and workers < 1):
+        raise USAGE.error("", "The shard size and the number of workers must be positive")
+    if not 0 <= part[0] < part[1]:
+        raise USAGE.error("", f"There is no part {part[0]} of {part[1]}: I counts from 0 to N - 1")
+
+
+def _refusal(findings: tuple[Finding, ...], policy: Policy) -> Report:
+    """There is nothing to convert, and no `--ignore` can make that a pass."""
+    errors = {finding.code for finding in findings if finding.severity == "error"}
+    assert errors
+    policy = replace(policy, ignore=policy.ignore - errors)
+    return Report("convert", findings, closing=("Nothing was written.",), policy=policy)

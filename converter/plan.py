@@ -1,0 +1,158 @@
+"""Every output file, header and byte offset, known before a weight is read."""
+
+import hashlib
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from draftdock import __version__
+from draftdock.converter.recipes import Recipe
+from draftdock.converter.side_files import SideFiles
+from draftdock.converter.source import Source
+from draftdock.core import checksum
+from draftdock.core.findings import DraftdockError
+from draftdock.core.jsonfile import dump_json
+from draftdock.core.manifest import Change, FileEntry, Manifest, read_manifest
+from draftdock.core.text import count, some
+from draftdock.core.weights.discovery import INDEX
+from draftdock.core.weights.safetensors import bf16_header
+from draftdock.validators.family import architecture_name
+
+
+@dataclass(frozen=True)
+class Shard:
+    name: str
+    header: bytes
+    tensors: tuple[tuple[int, Recipe], ...]  # each after its offset in the file
+    size: int
+
+
+@dataclass(frozen=True)
+class Plan:
+    family: str
+    shards: tuple[Shard, ...]
+    side_files: Mapping[str, bytes]  # the index among them
+    changes: tuple[Change, ...]
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        side = {name: len(content) for name, content in self.side_files.items()}
+        return {shard.name: shard.size for shard in self.shards} | side
+
+    @cached_property
+    def digest(self) -> str:
+        """Equal for two plans that write the same bytes from the same source files."""
+        digest = hashlib.sha256()
+        for shard in self.shards:
+            digest.update(shard.header + repr(shard.tensors).encode())
+        for name, content in sorted(self.side_files.items()):
+            digest.update(f"{name} {len(content)}".encode() + content)
+        return digest.hexdigest()[:32]
+
+    def share(self, part: int, parts: int) -> tuple[Shard, ...]:
+        """One part's shards: each goes to the part that has the fewest bytes so far."""
+        loads = [0] * min(parts, len(self.shards))
+        mine = []
+        for shard in self.shards:
+            lightest = loads.index(min(loads))
+            loads[lightest] += shard.size
+            mine += [shard] if lightest == part else []
+        return tuple(mine)
+
+    def manifest(self, checksums: Mapping[str, str], source_stamp: str) -> Manifest:
+        crcs = {name: checksum.crc32c(content) for name, content in self.side_files.items()}
+        crcs |= checksums
+        files = {name: FileEntry(size, crcs[name]) for name, size in sorted(self.sizes.items())}
+        return Manifest(__version__, self.family, self.changes, files, self.digest, source_stamp)
+
+
+def make_plan(source: Source, side: SideFiles, max_shard_size: int) -> Plan:
+    groups = list(_group(list(source.recipes.values()), max_shard_size))
+    shards = tuple(
+        _shard(f"model-{number:05}-of-{len(groups):05}.safetensors", group)
+        for number, group in enumerate(groups, 1)
+    )
+    weight_map = {recipe.name: shard.name for shard in shards for _, recipe in shard.tensors}
+    index = {
+        "metadata": {"total_size": sum(map(_size, source.recipes.values()))},
+        "weight_map": dict(sorted(weight_map.items())),
+    }
+    model = source.model
+    return Plan(
+        family=model.family.name if model.family else architecture_name(model),
+        shards=shards,
+        side_files={**side.contents, INDEX: dump_json(index)},
+        changes=(*_inherited(source), *_tensor_changes(source), *source.changes, *side.changes),
+    )
+
+
+def _size(recipe: Recipe) -> int:
+    return 2 * math.prod(recipe.shape)
+
+
+def _group(recipes: Sequence[Recipe], limit: int) -> Iterator[list[Recipe]]:
+    """A tensor is never split, so one that exceeds the limit has a shard to itself."""
+    group: list[Recipe] = []
+    total = 0
+    for recipe in recipes:
+        if group and total + _size(recipe) > limit:
+            yield group
+            group, total = [], 0
+        group.append(recipe)
+        total += _size(recipe)
+    yield group
+
+
+def _shard(name: str, recipes: Sequence[Recipe]) -> Shard:
+    header = bf16_header((recipe.name, recipe.shape) for recipe in recipes)
+    placed, end = [], len(header)
+    for recipe in recipes:
+        placed.append((end, recipe))
+        end += _size(recipe)
+    return Shard(name, header, tuple(placed), end)
+
+
+def _inherited(source: Source) -> tuple[Change, ...]:
+    """Converting again must not lose the record of ids that an alignment filled or relabelled."""
+    try:
+        earlier = read_manifest(source.model.checkpoint.store)
+    except DraftdockError:
+        return ()
+    return tuple(c for c in earlier.changes if c.kind.startswith("align")) if earlier else ()
+
+
+def _tensor_changes(source: Source) -> Iterator[Change]:
+    recipes, model = source.recipes, source.model
+    stored = {name: recipe.source for name, recipe in recipes.items()}
+    if model.checkpoint.weights.format == "pytorch":
+        yield Change("format", "Rewrote PyTorch pickles as safetensors")
+    casts = Counter(t.dtype for t in stored.values() if t.dtype != "BF16" and t.scale is None)
+    for dtype, number in casts.items():
+        yield Change(
+            "cast", f"Cast {count(number, 'tensor')} from {dtype} to BF16", {"from": dtype}
+        )
+    for kind, wording, names in (
+        ("dequantize", "Dequantised {} from FP8", [n for n, t in stored.items() if t.scale]),
+        ("join", "Joined the parts of {}", [n for n, t in stored.items() if len(t.extents) > 1]),
+        (
+            "unpermute",
+            "Put {} in the standard rotary order",
+            [name for name, tensor in stored.items() if tensor.interleaved_head],
+        ),
+    ):
+        if names:
+            yield Change(kind, wording.format(count(len(names), "tensor")), {"tensors": names})
+    own = {n: t for n, t in stored.items() if recipes[n].store is model.checkpoint.store}
+    architecture = model.architecture
+    assert architecture is not None
+    if stored[architecture.embedding] is stored[architecture.head]:
+        yield Change("untie", "Stored the tied embedding and head as two tensors")
+        own = {n: t for n, t in own.items() if n not in (architecture.embedding, architecture.head)}
+    if renamed := {tensor.name: name for name, tensor in own.items() if tensor.name != name}:
+        description = f"Gave {count(len(renamed), 'tensor')} the standard name"
+        yield Change("rename", description, {"names": renamed})
+    if model.dropped:
+        description = f"Dropped what serving does not use: {some(model.dropped, 2)}"
+        yield Change("drop", description, {"tensors": list(model.dropped)})

@@ -1,0 +1,149 @@
+"""The output's files other than weights. Only what is understood is carried over."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from draftdock.converter import rules
+from draftdock.converter.source import Source
+from draftdock.core.checkpoint import CONFIG, GENERATION_CONFIG
+from draftdock.core.findings import Finding
+from draftdock.core.jsonfile import dump_json, read_file, read_object
+from draftdock.core.manifest import Change
+from draftdock.core.stores.base import Store
+from draftdock.core.text import some
+from draftdock.core.tokenizer.write import tokenizer_files
+from draftdock.families.rope import portable_keys
+
+_DROPPED_KEYS = ("auto_map", "quantization_config", "compression_config")
+_LICENCE_NAME = re.compile(r"(licen[cs]e|notice|copying|use_policy)([-_.][\w.-]*)?", re.IGNORECASE)
+_LICENCE_WORDS = re.compile(rb"licen[cs]e|copyright|policy|terms|permission", re.IGNORECASE)
+_LICENCE_BYTES = 1 << 20
+# A file of one of these kinds has at least one such key.
+_GENERATION_KEY = re.compile(
+    r"\w+_token_id|do_sample|temperature|top_[kp]|max_(length|new_tokens)|repetition_penalty"
+    r"|transformers_version|_from_model_config|use_cache"
+)
+_PROCESSOR_KEY = re.compile(r"\w*processor\w*|image_\w+|do_(resize|normalize|rescale)")
+
+
+@dataclass(frozen=True)
+class SideFiles:
+    contents: Mapping[str, bytes]
+    changes: tuple[Change, ...]
+    findings: tuple[Finding, ...]
+
+
+def side_files(source: Source) -> SideFiles:
+    model, store = source.model, source.model.checkpoint.store
+    assert model.architecture is not None
+    config = _config(source)
+    left = []
+
+    generation = dict(model.checkpoint.generation_config or {})
+    if generation and not any(map(_GENERATION_KEY.fullmatch, generation)):
+        left.append(GENERATION_CONFIG)
+        generation = {}
+    contents = {
+        CONFIG: dump_json(config),
+        GENERATION_CONFIG: dump_json(_generation_config(source, generation, config)),
+        **(tokenizer_files(model.tokenizer) if model.tokenizer else {}),
+    }
+    for name in model.architecture.side_files:
+        if name in store.files:
+            document = read_object(store, name)
+            if any(map(_PROCESSOR_KEY.fullmatch, document)):
+                contents[name] = dump_json(_updated(document, {"auto_map": None}))
+            else:
+                left.append(name)
+    for name in filter(_LICENCE_NAME.fullmatch, store.files):
+        if (text := _licence(store, name)) is None:
+            left.append(name)
+        else:
+            contents[name] = text
+    findings = [
+        rules.SIDE_FILE_LEFT.finding(
+            store.path(name), f"{name} is not what its name says; not copied"
+        )
+        for name in left
+    ]
+    return SideFiles(contents, tuple(_config_changes(source, config)), tuple(findings))
+
+
+def _config(source: Source) -> dict[str, Any]:
+    """Defaults are spelt out, since each version of each loader has its own."""
+    config, architecture = source.model.config, source.model.architecture
+    assert config is not None
+    assert architecture is not None
+    serving = {"tie_word_embeddings": False, "torch_dtype": "bfloat16", "dtype": "bfloat16"}
+    text = {
+        **{key: value for key, value in config.text.items() if key not in _DROPPED_KEYS},
+        **config.dense._asdict(),
+        "vocab_size": source.recipes[architecture.embedding].shape[0],
+        **({"max_position_embeddings": config.context_length} if config.context_length else {}),
+        **portable_keys(config, architecture),
+        **serving,
+        "use_cache": True,
+    }
+    top = text
+    if config.raw.get("text_config"):
+        top = {key: value for key, value in config.raw.items() if key not in _DROPPED_KEYS}
+        for key, value in top.items():
+            if key.endswith("_config") and isinstance(value, dict):
+                top[key] = value | {k: v for k, v in serving.items() if k in value}
+        top |= serving | {"text_config": text}
+        top |= {key: text[key] for key in ("vocab_size", "use_cache") if key in top}
+    for key, value in source.config_updates.items():
+        for section in [each for each in (top, text) if key in each] or [top]:
+            section[key] = value  # null, not absent: an absent id would take the class's default
+    top["model_type"] = config.model_type or architecture.model_types[0]
+    if architecture.classes:
+        top["architectures"] = [architecture.classes[0]]
+    return dict(sorted(top.items()))
+
+
+def _generation_config(
+    source: Source, stored: Mapping[str, Any], config: Mapping[str, Any]
+) -> dict[str, Any]:
+    if not stored:
+        keys = ("bos_token_id", "eos_token_id", "pad_token_id")
+        sections = (config.get("text_config") or {}, config)
+        stored = {k: s[k] for s in sections for k in keys if s.get(k) is not None}
+    cache = {"use_cache": True} if "use_cache" in stored else {}
+    return dict(sorted(_updated(stored, {**source.generation_updates, **cache}).items()))
+
+
+def _updated(document: Mapping[str, Any], updates: Mapping[str, Any]) -> dict[str, Any]:
+    merged = {**document, **updates}
+    return {key: value for key, value in merged.items() if value is not None or key not in updates}
+
+
+def _licence(store: Store, name: str) -> bytes | None:
+    """A link must stay in the folder or lead to a hub cache's blob, and read like a licence."""
+    if store.files[name].size > _LICENCE_BYTES:
+        return None
+    if store.folder is None or not (store.folder / name).is_symlink():
+        return read_file(store, name)
+    folder = os.path.dirname(os.path.realpath(store.folder / name))
+    if folder != os.path.realpath(store.folder) and "blobs" not in folder.split("/")[-2:]:
+        return None
+    text = read_file(store, name)
+    return text if _LICENCE_WORDS.search(text) and b"\0" not in text else None
+
+
+def _config_changes(source: Source, written: Mapping[str, Any]) -> Iterator[Change]:
+    before = source.model.checkpoint.config
+    if before is None:
+        yield Change("config", "Wrote config.json from params.json and the matched release")
+        return
+    changed = {k: v for k, v in written.items() if k not in before or before[k] != v}
+    removed = [key for key in before if key not in written]
+    if changed or removed:
+        parts = [
+            f"set {some(list(changed), 4)}" * bool(changed),
+            f"removed {some(removed)}" * bool(removed),
+        ]
+        description = f"In config.json, {'; '.join(filter(None, parts))}"
+        yield Change("config", description, {"set": list(changed), "removed": removed})

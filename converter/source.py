@@ -1,0 +1,142 @@
+"""What is to be written: the checked source, with its adapter merged and its alignment applied."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from draftdock.converter import rules
+from draftdock.converter.recipes import Recipe
+from draftdock.core.checks import run_checks
+from draftdock.core.findings import DraftdockError, Finding
+from draftdock.core.manifest import Change
+from draftdock.core.stores import Location, Store
+from draftdock.core.text import count, quote
+from draftdock.core.tokenizer.read import read_tokenizer
+from draftdock.families.base import Family
+from draftdock.validators import family, tokenizer
+from draftdock.validators.checkpoint import check_weights
+from draftdock.validators.contents import head_differs
+from draftdock.validators.loading import open_model
+from draftdock.validators.model import Model
+
+_SCOPE = "source"
+
+
+@dataclass(frozen=True)
+class Source:
+    model: Model
+    findings: tuple[Finding, ...]
+    recipes: Mapping[str, Recipe] = field(default_factory=dict)  # empty if the weights are unsound
+    changes: tuple[Change, ...] = ()  # those of the adapter and the alignment
+    config_updates: Mapping[str, Any] = field(default_factory=dict)
+    generation_updates: Mapping[str, Any] = field(default_factory=dict)
+    other_inputs: tuple[Store, ...] = ()
+
+
+def read_source(
+    model: Model,
+    *,
+    adapter_path: Location | None,
+    own_tokenizer: bool,
+    align_to: Location | None,
+    extra_families: Sequence[Family],
+) -> Source:
+    """Check a model by `inspect`'s rules. With `own_tokenizer`, an adapter's is not preferred."""
+    findings = [*_as_refusal(model, check_weights(model, _SCOPE).findings)]
+    source = Source(model, tuple(findings))
+    if not any(finding.severity == "error" for finding in findings):
+        source = Source(model, (*findings, *head_differs(model)), _plain_recipes(model))
+    if source.recipes and adapter_path:
+        source = _with_adapter(source, adapter_path, own_tokenizer)
+    if model.checkpoint.weights.format and (source.recipes or not adapter_path):
+        found = run_checks(tokenizer.CHECKS, source.model, _SCOPE).findings
+        source = replace(source, findings=source.findings + found)
+    if source.recipes and align_to:
+        source = _aligned(source, open_model(align_to, extra_families=extra_families))
+    return source
+
+
+def _as_refusal(model: Model, findings: Sequence[Finding]) -> Iterator[Finding]:
+    """What `inspect` could not check, `convert` knows that it cannot do."""
+    for finding in findings:
+        if finding.code == family.NO_INVENTORY.code:
+            reason = model.architecture.declined if model.architecture else ""
+            message = (
+                f"{quote(family.architecture_name(model))} is not converted: "
+                f"{reason or 'the architecture is unknown'}"
+            )
+            finding = rules.NOT_CONVERTIBLE.finding(finding.subject, message)
+        yield finding
+
+
+def _plain_recipes(model: Model) -> dict[str, Recipe]:
+    """A tensor that is absent from a sound checkpoint is one of a tied pair."""
+    shared = model.embedding
+    if model.expected is None or shared is None:
+        return {}
+    store = model.checkpoint.store
+    return {
+        name: Recipe(name, shape, store, model.tensors.get(name, shared))
+        for name, shape in model.expected.items()
+    }
+
+
+def _with_adapter(source: Source, path: Location, own_tokenizer: bool) -> Source:
+    from draftdock.converter.adapter import merge, open_adapter
+
+    model = source.model
+    architecture, config = model.architecture, model.config
+    assert architecture is not None
+    assert config is not None
+    adapter = open_adapter(path)
+    recipes, findings = merge(source.recipes, adapter, architecture, config.tied)
+    updated = sum(recipe.update is not None for recipe in recipes.values())
+    replaced = [name for name, recipe in recipes.items() if recipe.store is adapter.store]
+    description = f"Merged a LoRA adapter into {count(updated, 'tensor')}, in float32"
+    description += f", and took {count(len(replaced), 'tensor')} whole from it" if replaced else ""
+    changes = [Change("merge_adapter", description, {"replaced": replaced})]
+
+    # A trainer saves the fine-tune's added tokens and chat template beside the adapter.
+    trained = None if own_tokenizer else read_tokenizer(adapter.store, model_type=config.model_type)
+    if trained:
+        changes.append(Change("tokenizer", "Took the tokenizer that was saved with the adapter"))
+    embedding = recipes[architecture.embedding]
+    model = replace(
+        model,
+        config=replace(config, vocab_size=embedding.shape[0]),
+        tensors={name: recipe.source for name, recipe in recipes.items()},
+        expected={name: recipe.shape for name, recipe in recipes.items()},
+        tokenizer=trained or model.tokenizer,
+    )
+    return replace(
+        source,
+        model=model,
+        findings=(*source.findings, *findings),
+        recipes=recipes,
+        changes=tuple(changes),
+        other_inputs=(adapter.store,),
+    )
+
+
+def _aligned(source: Source, target: Model) -> Source:
+    from draftdock.converter.align import align
+
+    try:
+        alignment = align(source.model, target)
+    except DraftdockError as error:
+        return replace(source, findings=source.findings + error.findings, recipes={})
+    architecture = source.model.architecture
+    assert architecture is not None
+    recipes = dict(source.recipes)
+    for name in (architecture.embedding, architecture.head):
+        shape = (alignment.rows, *recipes[name].shape[1:])
+        recipes[name] = replace(recipes[name], shape=shape, mean_of_rows=alignment.real_rows)
+    return Source(
+        model=replace(source.model, tokenizer=alignment.tokenizer),
+        findings=tuple(f for f in source.findings if f.code not in alignment.cured),
+        recipes=recipes,
+        changes=source.changes + alignment.changes,
+        config_updates=alignment.config_updates,
+        generation_updates=alignment.generation_updates,
+        other_inputs=(*source.other_inputs, target.checkpoint.store),
+    )

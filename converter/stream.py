@@ -1,0 +1,109 @@
+"""Filling shards. The plan fixes every offset, so workers need not wait for each other."""
+
+import functools
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from draftdock.converter.plan import Shard
+from draftdock.converter.recipes import Recipe
+from draftdock.converter.rendering import Renderer
+from draftdock.core import checksum
+from draftdock.core.parallel import Meter, run_jobs
+from draftdock.core.weights.values import Array, as_matrix, row_ranges
+
+_JOB_ELEMENTS = 1 << 23  # 16 MiB of output
+
+
+class Sink(Protocol):
+    """Where one shard's bytes go. Its methods are called from several threads."""
+
+    def write(self, data: bytes | Array, offset: int) -> None: ...
+
+    def written(self, offset: int, length: int) -> None:
+        """This range is complete."""
+
+    def finish(self, crc32c: str) -> None: ...
+
+
+@dataclass
+class _OpenShard:
+    shard: Shard
+    sink: Sink
+    remaining: int
+    pieces: list[tuple[int, int, int]] = field(default_factory=list)  # offset, length, checksum
+    lock: threading.Lock = field(default_factory=threading.Lock)
+
+
+@dataclass(frozen=True)
+class _Job:
+    into: _OpenShard
+    recipe: Recipe
+    rows: tuple[int, int]
+    offset: int
+
+
+def stream(
+    shards: Sequence[Shard], open_sink: Callable[[Shard], Sink], workers: int, meter: Meter
+) -> None:
+    """Shards are begun in order, so that a kill loses only those in progress."""
+    renderer = functools.cache(lambda thread: Renderer())
+
+    def work(job: _Job) -> None:
+        sink, offset, crc = job.into.sink, job.offset, 0
+        for chunk in renderer(threading.get_ident()).chunks(job.recipe, *job.rows):
+            crc = checksum.extend(crc, chunk)
+            sink.write(chunk, offset)
+            offset += len(chunk)
+            meter.advance(len(chunk))
+        sink.written(job.offset, offset - job.offset)
+        _note(job.into, job.offset, offset - job.offset, crc)
+
+    def jobs() -> Iterator[_Job]:
+        for shard in shards:
+            into = _OpenShard(shard, open_sink(shard), shard.size)
+            into.sink.write(shard.header, 0)
+            meter.advance(len(shard.header))
+            _note(into, 0, len(shard.header), checksum.extend(0, shard.header))
+            for offset, recipe in shard.tensors:
+                rows, columns = as_matrix(recipe.shape)
+                for span in row_ranges(0, rows, columns, _JOB_ELEMENTS) if columns else ():
+                    yield _Job(into, recipe, span, offset + 2 * span[0] * columns)
+
+    run_jobs(work, jobs(), workers, meter)
+
+
+def _note(into: _OpenShard, offset: int, length: int, crc: int) -> None:
+    """Whoever adds a shard's last piece finishes it."""
+    with into.lock:
+        into.pieces.append((offset, length, crc))
+        into.remaining -= length
+        if into.remaining:
+            return
+    whole = 0
+    for _, size, piece in sorted(into.pieces):
+        whole = checksum.combine(whole, piece, size)
+    into.sink.finish(checksum.as_hex(whole))
+
+
+@dataclass
+class _ChecksumSink:
+    result: str = ""
+
+    def write(self, data: bytes | Array, offset: int) -> None:
+        pass
+
+    def written(self, offset: int, length: int) -> None:
+        pass
+
+    def finish(self, crc32c: str) -> None:
+        self.result = crc32c
+
+
+def checksums_without_writing(
+    shards: Sequence[Shard], workers: int, meter: Meter
+) -> dict[str, str]:
+    sinks = {shard.name: _ChecksumSink() for shard in shards}
+    stream(shards, lambda shard: sinks[shard.name], workers, meter)
+    return {name: sink.result for name, sink in sinks.items()}

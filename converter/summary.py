@@ -1,0 +1,64 @@
+"""What `convert` says about its plan and how it ended."""
+
+from dataclasses import asdict
+
+from draftdock.converter.execution import Ending, Run
+from draftdock.core.report import Report
+from draftdock.core.text import command, count, size
+from draftdock.validators.inspect import describe, one_line
+from draftdock.validators.model import Model
+
+
+def conversion_report(model: Model, run: Run, ending: Ending) -> Report:
+    plan, planned = run.plan, ending.status == "planned"
+    total = sum(plan.sizes.values())
+    summary = [
+        f"source  {model.location}: {one_line(model)}",
+        f"output  {run.shown}: {size(total)} in {count(len(plan.shards), 'shard')}",
+        *(f"  - {change.description}" for change in plan.changes),
+    ]
+    data = {
+        "status": ending.status,
+        "source": describe(model),
+        "output_path": run.shown,
+        "family": plan.family,
+        "bytes": total,
+        "files": [{"name": name, "size": length} for name, length in plan.sizes.items()],
+        "changes": [asdict(change) for change in plan.changes],
+        "shards_written": ending.written,
+        "shards_resumed": ending.resumed,
+    }
+    if planned:
+        summary += [
+            "files",
+            *(f"  {size(length):>9}  {name}" for name, length in plan.sizes.items()),
+        ]
+        data["tensors"] = [
+            {
+                "name": recipe.name,
+                "shape": recipe.shape,
+                "file": shard.name,
+                "offset": offset,
+                "source": recipe.source.name,
+                "source_dtype": recipe.source.dtype,
+            }
+            for shard in run.shards
+            for offset, recipe in shard.tensors
+        ]
+    return Report("convert", data=data, summary=tuple(summary), closing=_closing(run, ending))
+
+
+def _closing(run: Run, ending: Ending) -> tuple[str, ...]:
+    validate = command("validate-sd", "--target_checkpoint_path", "TARGET")
+    validate += " --draft_checkpoint_path DRAFT"
+    lines = {
+        "planned": ["Dry run: nothing was written, and weight values were not read."],
+        "published": [f"Wrote {run.shown}. Next: {validate}"],
+        "unchanged": [f"{run.shown} already holds this conversion."],
+        "waiting": [f"{run.shown} is not published yet: the part that finishes last does that."],
+    }[ending.status]
+    if run.parts > 1:
+        share = f"Part {run.part}/{run.parts} has {len(run.shards)} of the {len(run.plan.shards)} shards."
+        few = len(run.plan.shards) < run.parts
+        lines.insert(0, share + (" A smaller --max_shard_size gives every part work." * few))
+    return tuple(lines)
