@@ -12,7 +12,7 @@ from draftdock.core.text import command, count
 from draftdock.core.tokenizer.rules import BAD_TEMPLATE
 from draftdock.validators import tokenizer
 from draftdock.validators.model import Model
-from draftdock.validators.pair import engines, special, vocabulary
+from draftdock.validators.pair import engines, pipeline, special, vocabulary
 from draftdock.validators.pair.model import DETAIL_LIMIT, Pair, and_more, vocabulary_rows
 
 ALIGNED_IDS = Rule(
@@ -54,7 +54,9 @@ def obstacles(pair: Pair, compared: Iterable[Finding]) -> list[str]:
     if pair.draft.embedding_rows is None:
         reasons.append("The draft's embedding was not found")
     for finding in compared:
-        if finding.severity == "error" and finding.code != special.TWO_IDS.code:
+        # Converting would write down a way of splitting that was only assumed.
+        blocks = finding.severity == "error" or finding.code == pipeline.SPLITTING.code
+        if blocks and finding.code != special.TWO_IDS.code:
             reasons.append(f"{finding.message} ({finding.code})")
     if not reasons:
         reasons += _moved_markers(pair)
@@ -178,6 +180,8 @@ def recorded_ids(draft: Model) -> dict[str, list[int]]:
 
 
 def _aligned_ids(pair: Pair) -> Iterator[Finding]:
+    if MANIFEST not in pair.draft.checkpoint.store.files:
+        raise Skip("the draft has no manifest")
     try:
         recorded = recorded_ids(pair.draft)
     except DraftdockError as error:

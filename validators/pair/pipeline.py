@@ -13,6 +13,7 @@ from draftdock.core.findings import DraftdockError, Finding, Rule
 from draftdock.core.text import quote, some
 from draftdock.validators.pair import canonical, probes
 from draftdock.validators.pair.model import DETAIL_LIMIT, Pair, and_more
+from draftdock.validators.pair.side import Side
 from draftdock.validators.pair.tokens import NOT_COMPARED, RETRAIN
 from draftdock.validators.pair.witness import Runner, find_witness, shrink
 
@@ -118,12 +119,38 @@ def _splitting(pair: Pair) -> Iterator[Finding]:
         replace(target, normalizer=draft.normalizer, pre_tokenizer=draft.pre_tokenizer)
     )
     steps = [step for sides in differing.values() for side in sides for step in side]
-    if witness := find_witness(plain, changed, _thorough(plain, probes.from_stages(steps))):
+    witness = find_witness(plain, changed, _thorough(plain, probes.from_stages(steps)))
+    if witness is None:
+        yield UNPROVEN.finding(draft.path, f"The {what} differ, but no probe got other ids")
+    elif side := _assumed_splitting(pair):
+        yield SPLITTING.finding(
+            side.tokenizer.path,
+            f"The {what} may differ: {witness}. The {side.name}'s files do not say how text is "
+            "split, so its tokenizer class's usual way was assumed",
+            hint=f"Give the {side.name} the tokenizer.json that it was trained with.",
+            severity="warning",
+            **asdict(witness),
+        )
+    else:
         if pair.changed_ordinary_ids or target.merges != draft.merges:
             witness = find_witness(plain, Runner(draft), [witness.text]) or witness
         yield SPLITTING.finding(draft.path, f"The {what} differ: {witness}", **asdict(witness))
-    else:
-        yield UNPROVEN.finding(draft.path, f"The {what} differ, but no probe got other ids")
+
+
+def _assumed_splitting(pair: Pair) -> Side | None:
+    """A side without a tokenizer.json, if all that differs is what only that file would state."""
+    spacing = ({"prepend": "▁"}, {"pattern": {"String": " "}, "content": "▁"})
+    ours, theirs = (
+        [
+            step
+            for step in canonical.normalizer(side.tokenizer)
+            if not any(keys.items() <= step.items() for keys in spacing)
+        ]
+        for side in pair.sides
+    )
+    if ours != theirs or pair.changed_ordinary_ids:
+        return None
+    return next((s for s in pair.sides if not s.tokenizer.path.endswith("tokenizer.json")), None)
 
 
 def _encoding(pair: Pair) -> Iterator[Finding]:

@@ -12,6 +12,7 @@ BUILT_IN = (
     "SHOUTING, Title Case, camelCaseName, snake_case_name and kebab-case-name",
     "I'm sure they've left; she'd say we'll see, but it isn't. DON'T! HE'S here. It’s “fine”.",
     "0 12 345 6789 10000 1234567890123 3.14159 -2.5e-10 1,000,000 2031-07-04T09:15:00Z 0xFF",
+    "widths = [\n    10,\n    200,\n]\nleft  1  right  22",
     "a1b22c333d4444 x86_64 v2.10.3 $19.99 45% 3rd ½ ² ① ٣٤٥ ४५६ １２３",
     "one  two   three    four        eight\tand\t\ttabs",
     "line\nbreak\n\nblank\n\n\nthree\r\nwindows\rold \n trailing  \n\t\n",

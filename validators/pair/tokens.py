@@ -1,21 +1,23 @@
 """The trained vocabulary: ordinary tokens, merges and scores."""
 
+import bisect
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 from draftdock.core.checks import Check, Skip
-from draftdock.core.findings import Finding, Rule
+from draftdock.core.findings import DraftdockError, Finding, Rule
 from draftdock.core.text import quote
 from draftdock.core.tokenizer.model import Tokenizer, split_merge
 from draftdock.validators.pair import probes
 from draftdock.validators.pair.model import DETAIL_LIMIT, Pair
-from draftdock.validators.pair.witness import Runner, find_witness
+from draftdock.validators.pair.witness import Runner, Witness, find_witness
 
 RETRAIN = (
-    "If the draft's tokenizer files were changed after training, restore them. Otherwise use a "
-    "draft that was trained with the target's tokenizer."
+    "If the draft's tokenizer was edited or rebuilt after training (transformers 5 rebuilds some "
+    "when it saves them), convert with --tokenizer_path and the original. Otherwise use a draft "
+    "that was trained with the target's tokenizer."
 )
 
 NOT_COMPARED = Rule(
@@ -107,26 +109,56 @@ def _merges(pair: Pair) -> Iterator[Finding]:
     if _rebuilt_alike(target, draft):
         yield MERGES.finding(
             draft.path,
-            "One side's merges were rebuilt from a tokenizer.model and are listed differently, "
+            "One side's merges were rebuilt from ranked tokens and are listed differently, "
             "but every token's text and every probe gets the same ids",
             hint="",
             severity="info",
         )
         return
     shown = [_show(merge) for merge in ranked[ranks[0]]]
-    # One inserted merge moves every later rank, so count the content where that differs.
+    # One inserted merge shifts every later rank, so count those that were changed or moved.
     lacking, extra = set(ours).difference(theirs), set(theirs).difference(ours)
-    changed = max(len(lacking), len(extra)) or len(ranks)
+    changed = max(len(lacking), len(extra)) or _displaced(ours, theirs)
+    witness = None
+    if not pair.changed_ordinary_ids:
+        suspects = [merge for rank in ranks[:32] for merge in ranked[rank] if merge]
+        witness = _merge_witness(target, draft, suspects)
     yield MERGES.finding(
         draft.path,
         f"{changed:,} of {len(ranked):,} merges {_differ(range(changed))}"
         f"{'' if lacking or extra else ' in order'}, the first at rank {ranks[0]}: "
-        f"{shown[0]} in the target and {shown[1]} in the draft",
+        f"{shown[0]} in the target and {shown[1]} in the draft"
+        + (f"; {witness}" if witness else ""),
         first_rank=ranks[0],
         only_in_target=len(lacking),
         only_in_draft=len(extra),
-        ranks_changed=len(ranks),
+        **(asdict(witness) if witness else {}),
     )
+
+
+def _displaced(ours: Sequence[str], theirs: Sequence[str]) -> int:
+    """How many merges must move to turn one order into the other: all but a longest rising run."""
+    ranks = {merge: rank for rank, merge in enumerate(ours)}
+    ends: list[int] = []
+    for rank in map(ranks.__getitem__, theirs):
+        place = bisect.bisect_left(ends, rank)
+        ends[place : place + 1] = [rank]
+    return len(ours) - len(ends)
+
+
+def _merge_witness(target: Tokenizer, draft: Tokenizer, suspects: list[str]) -> Witness | None:
+    """An illustration, if one is near at hand. The merges' difference is an error without it."""
+    plain, changed = Runner(target), Runner(replace(target, merges=draft.merges))
+    ids = [target.vocab[text] for text in map(_product, suspects) if text in target.vocab]
+    try:
+        texts = itertools.chain(probes.around(plain.texts(ids)), probes.BUILT_IN)
+        return find_witness(plain, changed, texts)
+    except DraftdockError:
+        return None
+
+
+def _product(merge: str) -> str:
+    return "".join(split_merge(merge))
 
 
 def _effective(merges: Sequence[str]) -> list[str]:
@@ -140,12 +172,9 @@ def _rebuilt_alike(target: Tokenizer, draft: Tokenizer) -> bool:
     SentencePiece and tiktoken files rank tokens and hold no merges. Which ways to form a token
     are listed, and in what order, is then the converter's choice and not the model's.
     """
-    if target.vocab != draft.vocab or all(t.path.endswith(".json") for t in (target, draft)):
+    if target.vocab != draft.vocab or all(map(_lists_merges, (target, draft))):
         return False
-    ours, theirs = (
-        list(dict.fromkeys("".join(split_merge(merge)) for merge in tokenizer.merges))
-        for tokenizer in (target, draft)
-    )
+    ours, theirs = (list(dict.fromkeys(map(_product, t.merges))) for t in (target, draft))
     if ours != theirs:
         return False
     runner = Runner(target)
@@ -156,6 +185,10 @@ def _rebuilt_alike(target: Tokenizer, draft: Tokenizer) -> bool:
         probes.from_vocabulary(runner.texts(target.vocab.values())),
     )
     return not find_witness(runner, Runner(replace(target, merges=draft.merges)), texts)
+
+
+def _lists_merges(tokenizer: Tokenizer) -> bool:
+    return tokenizer.path.endswith(("tokenizer.json", "vocab.json"))
 
 
 def _scores(pair: Pair) -> Iterator[Finding]:

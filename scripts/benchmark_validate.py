@@ -1,0 +1,86 @@
+"""Time validate-sd beside a script that compares two vocabularies with transformers.
+
+The checkpoints have Llama 3.1 70B's and 8B's shapes (sparse files, real headers) and Llama 3's
+tokenizer. Whole processes are timed in turn, and their medians compared.
+
+    python scripts/benchmark_validate.py [--runs 7]
+"""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+
+from tests.support.checkpoints import llama3, make_checkpoint
+
+BASELINE = """
+import sys
+from transformers import AutoConfig, AutoTokenizer
+sizes = [AutoConfig.from_pretrained(path).vocab_size for path in sys.argv[1:]]
+vocabs = [AutoTokenizer.from_pretrained(path).get_vocab() for path in sys.argv[1:]]
+sys.exit(sizes[0] != sizes[1] or vocabs[0] != vocabs[1])
+"""
+
+
+def reserialise(path: Path) -> None:
+    """The older spelling: merges as "a b" strings, and no indentation."""
+    document = json.loads(path.read_bytes())
+    document["model"]["merges"] = [" ".join(pair) for pair in document["model"]["merges"]]
+    path.write_text(json.dumps(document, ensure_ascii=False), encoding="utf-8")
+
+
+def seconds(command: list[str]) -> float:
+    start = time.perf_counter()
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    if done.returncode:
+        sys.exit(f"A run that should pass exited {done.returncode}:\n{done.stdout}{done.stderr}")
+    return time.perf_counter() - start
+
+
+def medians(commands: list[list[str]], runs: int) -> list[float]:
+    """Interleaved, so that a busy moment costs both alike. The first round warms the caches."""
+    rounds = [[seconds(command) for command in commands] for _ in range(runs + 1)]
+    return [statistics.median(times) for times in zip(*rounds[1:], strict=True)]
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--runs", type=int, default=7, help="timed runs of each command")
+    runs = parser.parse_args().runs
+    os.environ["HF_HUB_OFFLINE"] = "1"
+    missed = False
+    with tempfile.TemporaryDirectory() as folder:
+        target, draft = (
+            make_checkpoint(
+                Path(folder, size), llama3(size), shards=shards, sparse=True, tokenizer="llama3"
+            )
+            for size, shards in (("70b", 30), ("8b", 4))
+        )
+        ours = [sys.executable, "-m", "draftdock", "validate-sd"]
+        ours += ["--target_model", "llama3-70b", "--target_checkpoint_path", str(target)]
+        ours += ["--draft_model", "llama3-8b", "--draft_checkpoint_path", str(draft)]
+        ours += ["--server", "embedded", "--cache_location", f"{folder}/cache"]
+        baseline = [sys.executable, "-c", BASELINE, str(target), str(draft)]
+        print(f"{'tokenizer files':<22}{'validate-sd':>12}{'transformers':>14}{'ratio':>8}  goal")
+        for name, goal in (("identical", 5), ("other serialisation", 2)):
+            if name != "identical":
+                reserialise(draft / "tokenizer.json")
+            fast, slow = medians([ours, baseline], runs)
+            met = slow / fast >= goal
+            missed |= not met
+            print(
+                f"{name:<22}{fast:>10.2f} s{slow:>12.2f} s{slow / fast:>7.1f}x  "
+                f"{goal}x, {'met' if met else 'MISSED'}"
+            )
+    return int(missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
