@@ -1,0 +1,93 @@
+"""`draftdock estimate`."""
+
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from draftdock.cli import options
+from draftdock.cli.progress import show_progress
+from draftdock.cli.reporting import reports
+from draftdock.core.report import Report
+from draftdock.estimate.settings import DTYPES, Settings
+
+_EXAMPLES = """\b
+Examples:
+  draftdock estimate --target_checkpoint_path target --draft_checkpoint_path draft \\
+      --prompts prompts.jsonl --html estimate.html
+  draftdock estimate --target_checkpoint_path hf://meta-llama/Llama-3.3-70B-Instruct \\
+      --draft_checkpoint_path draft-a --draft_checkpoint_path draft-b \\
+      --endpoint https://stack.example.com --serving_name my-target --min_speedup 1.5
+"""
+
+
+def _setting(name: str, kind: Any, metavar: str | None, help: str) -> Callable[[Any], Any]:
+    default = getattr(Settings, name)
+    return click.option(
+        f"--{name}", type=kind, metavar=metavar, default=default, show_default=True, help=help
+    )
+
+
+@click.command("estimate", epilog=_EXAMPLES)
+@options.checkpoint("--target_checkpoint_path", "The target")
+@options.checkpoint("--draft_checkpoint_path", "A draft; repeat it to rank several", multiple=True)
+@click.option(
+    "--prompts",
+    metavar="FILE",
+    help="One prompt a line, or JSON Lines of prompt or messages, each with an optional category "
+    "and completion. The default is a small built-in set.",
+)
+@click.option("--no_chat_template", is_flag=True, help="Continue plain prompts as they are.")
+@click.option(
+    "--ignore_recorded", is_flag=True, help="Get new answers, even where the file has some."
+)
+@click.option(
+    "--endpoint",
+    metavar="URL",
+    help="Get the target's answers from this OpenAI-compatible API. It receives the prompts, and "
+    "SAMBANOVA_API_KEY if that is set.",
+)
+@click.option("--serving_name", metavar="NAME", help="The target's name at --endpoint.")
+@options.cache_location
+@click.option("--refresh", is_flag=True, help="Ask --endpoint even for answers that were kept.")
+@_setting("max_new_tokens", int, "N", "The most tokens of each answer that are scored.")
+@_setting("temperature", float, "T", "The sampling temperature. Above 0, the target runs here.")
+@_setting("gamma", int, "N", "The draft length of the headline, the ranking and the gates.")
+@_setting(
+    "cost_ratio",
+    float,
+    "C",
+    "A draft's time for one token over the target's. The default assumes the ratio of parameters "
+    "read per token.",
+)
+@_setting(
+    "prefill_ratio", float, "R", "Input tokens that the target reads in the time it writes one."
+)
+@_setting("input_tokens", int, "N", "A request's input length. The default is the prompts' mean.")
+@_setting("output_tokens", int, "N", "A request's output length. The default is the answers' mean.")
+@_setting("min_acceptance", float, "RATE", "Fail if the best draft's acceptance rate is lower.")
+@_setting(
+    "min_speedup",
+    float,
+    "X",
+    "Fail if the best draft's speed-up is lower. With --input_tokens or --output_tokens, prefill "
+    "counts too.",
+)
+@click.option("--html", metavar="FILE", help="Also write a self-contained page with charts.")
+@_setting("device", str, "DEVICE", "cpu, cuda, cuda:N or mps; auto takes the first that has room.")
+@_setting("dtype", click.Choice(DTYPES), None, "auto is bfloat16, or on a CPU float32 if it fits.")
+@_setting("batch_size", int, "N", "The most prompts that run together.")
+@_setting("seed", int, "N", "For sampling and for the intervals.")
+@reports()
+def command(target_checkpoint_path: str, draft_checkpoint_path: list[str], **rest: Any) -> Report:
+    """Predict the acceptance rate and the speed-up, on your own prompts.
+
+    The target answers each prompt, and each draft is scored on those answers. A target that is
+    too large to run here needs only its config and tokenizer: record its answers in the prompts
+    file, or pass --endpoint.
+    """
+    from draftdock.estimate.run import estimate_speedup
+
+    return estimate_speedup(
+        target_checkpoint_path, draft_checkpoint_path, stage=show_progress, **rest
+    )

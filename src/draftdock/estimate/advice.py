@@ -1,0 +1,113 @@
+"""The decision: gates, warnings and the recommendation, all about the best draft."""
+
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from draftdock.core.findings import Finding
+from draftdock.core.text import count
+from draftdock.estimate import rules
+from draftdock.estimate.outcome import Estimate
+from draftdock.estimate.prediction import Prediction, Request
+
+NO_GAIN = 1.05  # less does not repay the memory and upkeep of a second model
+WORTHWHILE = 1.15  # a smaller gain is within the error of the assumed costs
+ENOUGH_PROMPTS = 10
+
+
+class Recommendation(NamedTuple):
+    decision: Literal["use", "marginal", "avoid"]
+    headline: str
+    reason: str
+
+
+def times(speedup: float) -> str:
+    return f"{speedup:.2f}x"
+
+
+def lengths(request: Request) -> str:
+    return f"{request.input_tokens:,} input and {count(request.output_tokens, 'output token')}"
+
+
+def break_even(draft: Prediction, request: Request) -> str:
+    answer = f"with {count(request.output_tokens, 'output token')}"
+    if draft.break_even_input_tokens is None:
+        return f"{answer}, speculation pays at any input length"
+    if not draft.break_even_input_tokens:
+        return f"{answer}, speculation does not pay, whatever the input length"
+    limit = count(draft.break_even_input_tokens, "input token")
+    return f"{answer}, speculation stops paying above {limit}"
+
+
+def judge(estimate: Estimate) -> Iterator[Finding]:
+    best = estimate.best
+    if len(estimate.examples) < ENOUGH_PROMPTS:
+        message = f"The intervals rest on only {count(len(estimate.examples), 'prompt')}"
+        yield rules.FEW_PROMPTS.finding(estimate.examples[0].prompt.source, message)
+    if best.speedup < NO_GAIN:
+        message = f"At draft length {best.gamma}, the predicted speed-up is {times(best.speedup)}"
+        yield rules.SLOWER.finding(best.draft, message, speedup=best.speedup)
+    elif best.request_speedup <= 1:
+        message = (
+            f"With {lengths(estimate.request)}, the speed-up falls from {times(best.speedup)} "
+            f"to {times(best.request_speedup)}"
+        )
+        yield rules.PREFILL_OUTWEIGHS.finding(best.draft, message, speedup=best.request_speedup)
+    yield from _gates(estimate)
+
+
+def _gates(estimate: Estimate) -> Iterator[Finding]:
+    best, settings = estimate.best, estimate.settings
+    if (least := settings.min_acceptance) is not None and best.acceptance_rate < least:
+        message = f"The acceptance rate is {_below(best.acceptance_rate, least)}"
+        yield rules.LOW_ACCEPTANCE.finding(
+            best.draft, message, acceptance_rate=best.acceptance_rate, minimum=least
+        )
+    speedup, when = best.speedup, f"at draft length {best.gamma}"
+    if (settings.input_tokens or settings.output_tokens) and best.request_speedup < speedup:
+        speedup, when = best.request_speedup, f"{when} with {lengths(estimate.request)}"
+    if (least := settings.min_speedup) is not None and speedup < least:
+        message = f"The speed-up {when} is {_below(speedup, least)}"
+        yield rules.LOW_SPEEDUP.finding(best.draft, message, speedup=speedup, minimum=least)
+
+
+def _below(value: float, least: float) -> str:
+    """With enough digits that the two differ."""
+    digits = next((n for n in range(3, 17) if round(value, n) < least), 17)
+    return f"{value:.{digits}f}, below the minimum of {least:g}"
+
+
+def recommend(estimate: Estimate) -> Recommendation:
+    best = estimate.best
+    avoid = f"Do not use {best.draft} at draft length {best.gamma}."
+    if len(estimate.drafts) > 1:
+        avoid = f"Use none of these drafts at draft length {best.gamma}."
+    figures = (
+        f"The target accepts {best.acceptance_rate:.0%} of its tokens, which predicts "
+        f"{times(best.speedup)} in decoding and {times(best.request_speedup)} for a request of "
+        f"{lengths(estimate.request)}."
+    )
+    if len(estimate.drafts) > 1:
+        figures = f"The best is {best.draft}. {figures}"
+    reason = " ".join(filter(None, (figures, _other_length(best))))
+    if best.speedup < NO_GAIN:
+        slower = "slower" if best.speedup < 1 else "hardly faster"
+        return Recommendation("avoid", avoid, f"Serving would be {slower}. {reason}")
+    if best.request_speedup <= 1:
+        headline = f"Do not use speculation for requests of {lengths(estimate.request)}."
+        return Recommendation("avoid", headline, f"Such short answers lose time. {reason}")
+    if any(_gates(estimate)):
+        headline = f"Do not use {best.draft}: it misses the minimum that you set."
+        return Recommendation("avoid", headline, reason)
+    if best.request_speedup < WORTHWHILE or best.speedup_interval[0] <= 1:
+        headline = f"Measure {best.draft} on the cluster before relying on it."
+        return Recommendation("marginal", headline, f"The gain is small or uncertain. {reason}")
+    return Recommendation("use", f"Use {best.draft} at draft length {best.gamma}.", reason)
+
+
+def _other_length(draft: Prediction) -> str:
+    """A length that is clearly better, a compiled one first."""
+    for length in map(draft.at, (draft.best_compiled_gamma, draft.best_gamma)):
+        if length.speedup > NO_GAIN * max(1, draft.speedup):
+            caveat = "" if length.compiled else ", but the platform does not usually compile it"
+            return f"Length {length.gamma} would give {times(length.speedup)}{caveat}."
+    return ""

@@ -1,0 +1,39 @@
+"""A prompt and its answer as token ids, and what a draft made of them."""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from draftdock.estimate.prompts import Prompt
+
+Origin = Literal["local", "recorded", "endpoint"]
+
+
+class Samples(NamedTuple):
+    """Draws from the target's distribution, a row for each position. The first was written."""
+
+    ids: NDArray[np.int32]
+    probabilities: NDArray[np.float32]
+
+
+@dataclass(frozen=True)
+class Example:
+    prompt: Prompt
+    text: str  # the prompt as the target sees it
+    chat: bool  # whether a chat template made that text
+    context: tuple[int, ...]  # the text's ids
+    budget: int  # the most answer tokens that are scored
+    origin: Origin = "local"
+    answer: tuple[int, ...] = ()
+    whole_length: int | None = None  # of the answer before any cut; None if that is unknown
+    samples: Samples | None = None  # None at temperature 0
+
+
+class Score(NamedTuple):
+    """One draft on one answer, with a value for each token."""
+
+    acceptance: NDArray[np.float64]  # the chance that a draft's token is accepted here
+    drafted: NDArray[np.float64]  # the chance that the token written here came from the draft
+    proposed: NDArray[np.int64]  # the draft's likeliest token

@@ -1,0 +1,114 @@
+"""Choosing a device and a number format in which a model fits, before anything is loaded."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from draftdock.core.rules import USAGE
+from draftdock.core.text import quote, size
+from draftdock.estimate import measure
+from draftdock.estimate.examples import Example
+from draftdock.estimate.network import Blueprint
+from draftdock.estimate.rules import NO_MEMORY
+from draftdock.estimate.settings import Settings
+
+_WIDTHS = {"float32": 4, "bfloat16": 2}
+_CGROUPS = Path("/sys/fs/cgroup")
+_OWN_CGROUP = Path("/proc/self/cgroup")
+# For cgroups v2 and v1: the limit, the usage, and the usage's part that is only file cache.
+_V2 = ("memory.max", "memory.current", ("active_file", "inactive_file"))
+_V1 = (
+    "memory.limit_in_bytes",
+    "memory.usage_in_bytes",
+    ("total_active_file", "total_inactive_file"),
+)
+
+
+class Placement(NamedTuple):
+    device: str
+    dtype: str
+
+    def __str__(self) -> str:
+        return f"{self.dtype} on {self.device}"
+
+
+def devices(name: str) -> list[str]:
+    """The devices that `--device` allows, fastest first."""
+    import torch
+
+    present = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    present += ["mps"] * torch.backends.mps.is_available() + ["cpu"]
+    chosen = [device for device in present if name in ("auto", device, device.split(":")[0])]
+    if not chosen:
+        message = f"There is no device {quote(name)} here"
+        raise USAGE.error("", message, hint=f"Give --device one of: auto, {', '.join(present)}.")
+    return chosen
+
+
+def place(
+    subject: str, plan: Blueprint, examples: Sequence[Example], settings: Settings
+) -> Placement:
+    """The first placement that fits. A CPU prefers float32, which most run faster."""
+    shortfalls = []
+    for device in devices(settings.device):
+        preferred = ("float32", "bfloat16") if device == "cpu" else ("bfloat16",)
+        for dtype in preferred if settings.dtype == "auto" else (settings.dtype,):
+            needed, free = needed_bytes(plan, dtype, examples, settings), free_bytes(device)
+            if needed <= free:
+                return Placement(device, dtype)
+            shortfalls.append((needed - free, needed, free, Placement(device, dtype)))
+    _, needed, free, nearest = min(shortfalls)
+    message = f"The model needs about {size(needed)} as {nearest}, where {size(free)} is free"
+    raise NO_MEMORY.error(subject, message, needed_bytes=needed, free_bytes=free)
+
+
+def needed_bytes(
+    plan: Blueprint, dtype: str, examples: Sequence[Example], settings: Settings
+) -> int:
+    """The weights, and the KV cache, attention scores and logits of the largest batch."""
+    text = plan.config.get_text_config()
+    heads = getattr(text, "num_attention_heads", None) or 1
+    head = getattr(text, "head_dim", None) or text.hidden_size // heads
+    cached = 2 * text.num_hidden_layers * (getattr(text, "num_key_value_heads", 0) or heads) * head
+    per_position = cached * _WIDTHS[dtype] + measure.PREFILL_CHUNK * heads * 4
+    per_row = 3 * measure.SCORE_CHUNK * text.vocab_size * 4
+    work = max(
+        len(batch) * (measure.width([examples[i] for i in batch]) * per_position + per_row)
+        for batch in measure.batches(examples, settings.batch_size)
+    )
+    # transformers joins a layer's experts into one tensor, which copies them.
+    weights = plan.parameters * _WIDTHS[dtype] * (2 if plan.sparse else 1)
+    return int(1.1 * (weights + work))
+
+
+def free_bytes(device: str) -> int:
+    import psutil  # type: ignore[import-untyped]
+    import torch
+
+    if device.startswith("cuda"):
+        return int(torch.cuda.mem_get_info(device)[0])
+    free = min([psutil.virtual_memory().available, *_container_headroom()])
+    return int(min(free, torch.mps.recommended_max_memory()) if device == "mps" else free)
+
+
+def _container_headroom() -> list[int]:
+    """What each cgroup above this process still allows: the host's figure ignores them."""
+    own = [line[3:] for line in _read(_OWN_CGROUP).splitlines() if line.startswith("0::")]
+    group = Path(own[0].lstrip("/") if own else "")
+    places = [(_CGROUPS / folder, _V2) for folder in (group, *group.parents)]
+    headroom = []
+    for folder, (limit_file, usage_file, cache_keys) in [*places, (_CGROUPS / "memory", _V1)]:
+        limit, usage = _read(folder / limit_file), _read(folder / usage_file)
+        if limit.isdigit() and usage.isdigit():
+            words = _read(folder / "memory.stat").split()
+            statistics = dict(zip(words[::2], words[1::2], strict=False))
+            cache = sum(int(statistics.get(key, 0)) for key in cache_keys)
+            headroom.append(max(0, int(limit) - int(usage) + cache))
+    return headroom
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text().strip()
+    except OSError:
+        return ""

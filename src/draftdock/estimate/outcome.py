@@ -1,0 +1,67 @@
+"""Everything that one run found, as the summary, the page and the JSON report read it."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any
+
+from draftdock.estimate.examples import Example, Score
+from draftdock.estimate.prediction import Prediction, Request, typical_request
+from draftdock.estimate.settings import Settings
+
+
+@dataclass(frozen=True)
+class Estimate:
+    target: str
+    settings: Settings
+    examples: tuple[Example, ...]
+    drafts: tuple[Prediction, ...]  # best first
+    scores: Mapping[str, tuple[Score, ...]]  # by draft
+    runs: Mapping[str, str]  # how each model ran, such as "float32 on cpu"
+    endpoint: str | None = None
+    serving_name: str | None = None
+
+    @property
+    def best(self) -> Prediction:
+        return self.drafts[0]
+
+    @cached_property
+    def request(self) -> Request:
+        return typical_request(self.examples, self.settings)
+
+    @property
+    def origins(self) -> dict[str, int]:
+        return dict(Counter(example.origin for example in self.examples))
+
+    @property
+    def retokenised(self) -> bool:
+        return set(self.origins) != {"local"}
+
+    @property
+    def tokens(self) -> int:
+        return sum(len(example.answer) for example in self.examples)
+
+    @property
+    def cut_answers(self) -> int:
+        """Those whose real length is unknown, because the limit on tokens ended them."""
+        return sum(example.whole_length is None for example in self.examples)
+
+    def data(self) -> dict[str, Any]:
+        return {
+            "target": self.target,
+            "settings": asdict(self.settings),
+            "workload": {
+                "source": self.examples[0].prompt.source,
+                "prompts": len(self.examples),
+                "tokens": self.tokens,
+                "answers": self.origins,
+                "retokenised": self.retokenised,
+                "cut_answers": self.cut_answers,
+                "endpoint": self.endpoint,
+                "serving_name": self.serving_name,
+            },
+            "request": asdict(self.request),
+            "runs": self.runs,
+            "drafts": [asdict(draft) for draft in self.drafts],
+        }

@@ -1,0 +1,126 @@
+"""Everything that can be checked before a weight is read."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from draftdock.core.checks import run_checks
+from draftdock.core.findings import DraftdockError, Finding
+from draftdock.core.report import Policy
+from draftdock.core.rules import NOT_A_CHECKPOINT
+from draftdock.core.text import count
+from draftdock.estimate import memory, network, rules
+from draftdock.estimate.examples import Example
+from draftdock.estimate.prediction import Cost
+from draftdock.estimate.prompts import Prompt
+from draftdock.estimate.settings import Settings
+from draftdock.estimate.tensors import check_loadable
+from draftdock.validators import tokenizer
+from draftdock.validators.checkpoint import check_model
+from draftdock.validators.model import Model
+from draftdock.validators.pair import check_tokenizers
+
+
+def check_models(
+    target: Model, drafts: Sequence[Model], unanswered: Sequence[Prompt], policy: Policy
+) -> tuple[list[Finding], list[Model]]:
+    """The findings, and the drafts that can be measured. Layout and padding rows do not matter.
+
+    The target's weights count only if it has `unanswered` prompts to answer here.
+    """
+
+    def sound(model: Model, found: Sequence[Finding]) -> bool:
+        failed = any(f.severity == "error" and not policy.ignores(f) for f in found)
+        return not failed and model.config is not None and model.tokenizer is not None
+
+    findings = list(_check_target(target, unanswered))
+    if not sound(target, findings):
+        return findings, []
+    usable = []
+    for draft in drafts:
+        found = check_model(draft, "draft", allow_unchecked=True).findings
+        if sound(draft, found):
+            found += tuple(map(_measured_here, check_tokenizers(target, draft).findings))
+        usable += [draft] * sound(draft, found)
+        findings += [finding for finding in found if finding not in findings]
+    return findings, usable
+
+
+def _measured_here(finding: Finding) -> Finding:
+    """Some warnings advise running this very command."""
+    if "draftdock estimate" not in finding.hint:
+        return finding
+    return replace(finding, hint="None is needed if the rate is good: it includes the effect.")
+
+
+def _check_target(target: Model, unanswered: Sequence[Prompt]) -> Sequence[Finding]:
+    weightless = target.checkpoint.weights.format is None
+    if target.config is None or (unanswered and not weightless):
+        return check_model(target, "target", allow_unchecked=True).findings
+    if unanswered:
+        first = unanswered[0]
+        message = (
+            f"The target has no weights that can run here, and no answer is recorded for "
+            f"{count(len(unanswered), 'prompt')}"
+        )
+        message += f" (the first on line {first.line} of {first.source})" if first.line else ""
+        others = [f for f in target.findings if f.code != NOT_A_CHECKPOINT.code]
+        return [rules.NO_TARGET_WEIGHTS.finding(target.location, message), *others]
+    of_weights = target.checkpoint.findings
+    of_tokenizer = [f for f in target.findings if target.tokenizer is None and f not in of_weights]
+    return [*of_tokenizer, *run_checks(tokenizer.CHECKS, target, "target").findings]
+
+
+@dataclass(frozen=True)
+class Plan:
+    blueprint: network.Blueprint
+    placement: memory.Placement
+
+
+def plan(model: Model, examples: Sequence[Example], settings: Settings) -> Plan:
+    check_loadable(model)
+    blueprint = network.blueprint(model)
+    check_rows(model, blueprint, examples)
+    return Plan(blueprint, memory.place(model.location, blueprint, examples, settings))
+
+
+def check_rows(model: Model, blueprint: network.Blueprint, examples: Sequence[Example]) -> None:
+    rows = blueprint.config.get_text_config().vocab_size
+    for example in examples:
+        if (highest := max(example.context + example.answer)) >= rows:
+            where = f"line {example.prompt.line} of " if example.prompt.line else ""
+            message = (
+                f"The model has {count(rows, 'embedding row')}, but {where}"
+                f"{example.prompt.source} leads to the token id {highest:,}"
+            )
+            raise rules.ID_BEYOND_ROWS.error(model.location, message, token_id=highest)
+
+
+@dataclass(frozen=True)
+class Costs:
+    """Decoding is bound by reading weights, so their ratio stands in for that of the times."""
+
+    target: Model
+    settings: Settings
+
+    def of(self, draft: Model, blueprint: network.Blueprint) -> Cost:
+        if self.settings.cost_ratio is not None:
+            return Cost(self.settings.cost_ratio, "given")
+        ratio = _read_per_token(draft, blueprint) / _read_per_token(self.target, self._blueprint)
+        sparse = blueprint.sparse or self._blueprint.sparse
+        return Cost(ratio, "active parameters" if sparse else "parameters")
+
+    @cached_property
+    def _blueprint(self) -> network.Blueprint:
+        try:
+            return network.blueprint(self.target)
+        except DraftdockError as error:
+            message = f"The target's parameters cannot be counted. {error.finding.message}"
+            raise rules.COST_UNKNOWN.error(error.finding.subject, message) from None
+
+
+def _read_per_token(model: Model, blueprint: network.Blueprint) -> int:
+    if not blueprint.read_per_token:
+        message = "The config does not say how many experts a token is routed to"
+        raise rules.COST_UNKNOWN.error(model.checkpoint.config_path, message)
+    return blueprint.read_per_token

@@ -1,0 +1,145 @@
+"""`estimate`: check the pair, get the target's answers, score each draft, and predict."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from draftdock.core import container
+from draftdock.core.files import write_atomic, writing
+from draftdock.core.findings import DraftdockError
+from draftdock.core.http import parse_address
+from draftdock.core.report import DEFAULT_POLICY, Policy, Report
+from draftdock.core.rules import USAGE
+from draftdock.core.stores import Location
+from draftdock.estimate import advice, preflight, workload
+from draftdock.estimate.endpoint import Endpoint
+from draftdock.estimate.page import render_page
+from draftdock.estimate.prompts import Prompt, read_prompts
+from draftdock.estimate.settings import Settings
+from draftdock.estimate.summary import summarise
+from draftdock.estimate.trial import Stage, Trial, silent
+from draftdock.validators.loading import open_model
+
+
+def estimate_speedup(
+    target_checkpoint_path: Location,
+    draft_checkpoint_path: Location | Sequence[Location],
+    *,
+    prompts: Location | None = None,
+    no_chat_template: bool = False,
+    ignore_recorded: bool = False,
+    endpoint: str | None = None,
+    serving_name: str | None = None,
+    cache_location: Location | None = None,
+    refresh: bool = False,
+    max_new_tokens: int = Settings.max_new_tokens,
+    temperature: float = Settings.temperature,
+    gamma: int = Settings.gamma,
+    cost_ratio: float | None = None,
+    prefill_ratio: float = Settings.prefill_ratio,
+    input_tokens: int | None = None,
+    output_tokens: int | None = None,
+    min_acceptance: float | None = None,
+    min_speedup: float | None = None,
+    html: Location | None = None,
+    device: str = Settings.device,
+    dtype: str = Settings.dtype,
+    batch_size: int = Settings.batch_size,
+    seed: int = Settings.seed,
+    policy: Policy = DEFAULT_POLICY,
+    stage: Stage = silent,
+) -> Report:
+    """Measure how often the target accepts each draft's tokens, and predict the speed-up.
+
+    `report.data["drafts"]` ranks the drafts. One that is damaged or does not fit the target is
+    left out of it, with an error finding. Raises `DraftdockError` if no measurement can start.
+    """
+    settings = Settings(
+        max_new_tokens=max_new_tokens,
+        temperature=temperature,
+        gamma=gamma,
+        cost_ratio=cost_ratio,
+        prefill_ratio=prefill_ratio,
+        input_tokens=input_tokens,
+        output_tokens=output_tokens,
+        min_acceptance=min_acceptance,
+        min_speedup=min_speedup,
+        seed=seed,
+        batch_size=batch_size,
+        device=device,
+        dtype=dtype,
+    )
+    given = draft_checkpoint_path
+    draft_paths = [given] if isinstance(given, str | os.PathLike) else list(given)
+    paths = (target_checkpoint_path, *draft_paths)
+    api = _endpoint(endpoint, serving_name, container.cache_folder(cache_location, paths), refresh)
+    asked = read_prompts(prompts)
+    if ignore_recorded:
+        asked = [replace(prompt, completion=None) for prompt in asked]
+    _check_usage(settings, asked, api, draft_paths, html, prompts)
+    target = open_model(target_checkpoint_path)
+    drafts = list({model.location: model for model in map(open_model, draft_paths)}.values())
+
+    trial = Trial(settings, target, api, stage)
+    unanswered = [] if api else [prompt for prompt in asked if prompt.completion is None]
+    trial.findings, usable = preflight.check_models(target, drafts, unanswered, policy)
+    estimate = trial.estimate(usable, asked, chat=not no_chat_template) if usable else None
+    if estimate is None:  # without the policy: nothing was measured, so nothing can pass
+        return Report("estimate", tuple(trial.findings), data={"drafts": []})
+
+    findings = [*trial.findings, *advice.judge(estimate)]
+    recommendation = advice.recommend(estimate)
+    summary = list(summarise(estimate))
+    if html is not None:
+        page = render_page(estimate, findings, workload.Encoder(target).decode)
+        try:
+            with writing(html):
+                write_atomic(Path(html).expanduser(), page.encode())
+            summary.append(f"Page: {os.fspath(html)}")
+        except DraftdockError as error:  # the measurement took long, so it is still reported
+            findings += error.findings
+    return Report(
+        "estimate",
+        findings=tuple(findings),
+        data={"recommendation": recommendation._asdict(), **estimate.data()},
+        summary=tuple(summary),
+        closing=(f"Recommendation: {recommendation.headline}", recommendation.reason),
+        policy=policy,
+    )
+
+
+def _endpoint(url: str | None, name: str | None, cache: Path, refresh: bool) -> Endpoint | None:
+    if url is None and name is None:
+        return None
+    if not url or not name:
+        raise USAGE.error("", "--endpoint and --serving_name each need the other, with a value")
+    address = parse_address(url)
+    if address.is_file:
+        raise USAGE.error(address.shown, "--endpoint must be an API's base URL, not a file")
+    return Endpoint(address, name, cache / "answers", refresh)
+
+
+def _check_usage(
+    settings: Settings,
+    asked: Sequence[Prompt],
+    api: Endpoint | None,
+    drafts: Sequence[Location],
+    html: Location | None,
+    prompts: Location | None,
+) -> None:
+    if not drafts:
+        raise USAGE.error("", "No draft was given")
+    if settings.temperature and (api or any(prompt.completion is not None for prompt in asked)):
+        raise USAGE.error(
+            "--temperature",
+            "Recorded and endpoint answers give only the greedy rate: they hold no probabilities",
+            hint="Leave out --temperature, or run the target here: with --ignore_recorded and "
+            "without --endpoint.",
+        )
+    if html is not None:
+        page = os.path.realpath(os.path.expanduser(html))
+        if os.path.isdir(page):
+            raise USAGE.error(os.fspath(html), "--html names a folder", hint="Give a file's name.")
+        if prompts is not None and page == os.path.realpath(os.path.expanduser(prompts)):
+            raise USAGE.error(os.fspath(html), "--html would overwrite the prompts file")

@@ -1,0 +1,176 @@
+"""Turning prompts and answers into the token ids that the deployed target would see."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+from draftdock.core.findings import DraftdockError, Finding
+from draftdock.core.text import count, quote, some
+from draftdock.core.tokenizer import chat, runtime
+from draftdock.estimate import rules
+from draftdock.estimate.endpoint import Endpoint, Reply
+from draftdock.estimate.examples import Example, Origin
+from draftdock.estimate.prompts import Prompt
+from draftdock.estimate.settings import Settings
+from draftdock.validators.model import Model
+
+_CHATS_PER_SANDBOX = 64  # its limits on time and memory are for all of them together
+
+
+class Encoder:
+    """The target's tokenizer and chat template."""
+
+    def __init__(self, target: Model, chat: bool = True) -> None:
+        assert target.tokenizer is not None
+        self._target, self._tokenizer = target, target.tokenizer
+        self._wrap_plain = chat and bool(target.tokenizer.chat_templates)
+
+    @cached_property
+    def _runtime(self) -> Any:
+        return runtime.build(self._tokenizer)
+
+    @cached_property
+    def vocabulary(self) -> int:
+        """How many ids stand for a token. Rows beyond them are padding, in either model."""
+        return 1 + max([*self._tokenizer.vocab.values(), *self._tokenizer.added])
+
+    def encode(self, text: str, *, add_bos: bool = False) -> tuple[int, ...]:
+        with runtime.guarded(self._tokenizer.path):
+            encoding = self._runtime.encode(text, add_special_tokens=add_bos)
+        ids, added = list(encoding.ids), list(encoding.special_tokens_mask)
+        while add_bos and len(ids) > 1 and added.pop():  # an appended EOS would end the text
+            ids.pop()
+        return tuple(ids)
+
+    def decode(self, ids: Sequence[int]) -> str:
+        with runtime.guarded(self._tokenizer.path):
+            return str(self._runtime.decode(list(map(int, ids)), skip_special_tokens=False))
+
+    def examples(
+        self, prompts: Sequence[Prompt], drafts: Sequence[Model], settings: Settings, origin: Origin
+    ) -> tuple[list[Example], list[Finding]]:
+        """The prompts that fit every model's context, with their recorded answers if any."""
+        lengths = {
+            m.location: m.config and m.config.context_length for m in (self._target, *drafts)
+        }
+        limit, shortest = min(((n, at) for at, n in lengths.items() if n), default=(1 << 40, ""))
+        rendered = self._render([prompt for prompt in prompts if self._is_chat(prompt)])
+        examples, too_long = [], []
+        for prompt in prompts:
+            is_chat = self._is_chat(prompt)
+            text = next(rendered) if is_chat else prompt.text
+            context = self.encode(text, add_bos=not is_chat)  # a template writes its own BOS
+            if not context:
+                raise _unusable(prompt, "The prompt leads to no tokens")
+            if len(context) >= limit:
+                too_long.append(prompt)
+                continue
+            budget = min(settings.max_new_tokens, limit - len(context))
+            example = Example(prompt, text, is_chat, context, budget, origin)
+            if prompt.completion is not None:
+                example = self.answered(replace(example, origin="recorded"), prompt.completion)
+            examples.append(example)
+        reason = f"no room for an answer in the {limit:,} tokens of context of {shortest}"
+        return examples, _left_out(too_long, reason, len(examples))
+
+    def answered(self, example: Example, answer: str, *, cut: bool = False) -> Example:
+        """With an answer given as text. It is encoded in place, where that keeps the prompt's ids:
+        on its own, a SentencePiece tokenizer would start it with a space that was never written.
+        """
+        joined, start = (
+            self.encode(example.text + answer, add_bos=not example.chat),
+            example.context,
+        )
+        ids = joined[len(start) :] if joined[: len(start)] == start else self.encode(answer)
+        return replace(
+            example, answer=ids[: example.budget], whole_length=None if cut else len(ids)
+        )
+
+    def _is_chat(self, prompt: Prompt) -> bool:
+        return self._wrap_plain or not prompt.bare
+
+    def _render(self, prompts: Sequence[Prompt]) -> Iterator[str]:
+        """Templates are a checkpoint's code, so they only ever run in the bounded sandbox."""
+        templates = self._tokenizer.chat_templates
+        if prompts and "default" not in templates:
+            hint = 'Give the target its chat template, or write the whole text as "prompt".'
+            raise _unusable(prompts[0], "The target has no default chat template", hint)
+        tokens = chat.token_variables(self._tokenizer.roles, self._tokenizer.settings)
+        for start in range(0, len(prompts), _CHATS_PER_SANDBOX):
+            group = prompts[start : start + _CHATS_PER_SANDBOX]
+            jobs = {
+                str(index): (
+                    "tool_use" if prompt.tools and "tool_use" in templates else "default",
+                    {
+                        **tokens,
+                        "messages": prompt.messages,
+                        "tools": prompt.tools or None,
+                        "documents": None,
+                        "add_generation_prompt": True,
+                    },
+                )
+                for index, prompt in enumerate(group)
+            }
+            size = len(json.dumps(jobs))
+            request = {
+                "templates": dict(templates),
+                "jobs": jobs,
+                "seconds": chat.SECONDS + size // 1_000_000,
+                "memory": chat.MEMORY + 16 * size,
+                "characters": chat.CHARACTERS + 2 * size,
+            }
+            results = chat._run_sandbox(json.dumps(request))
+            for name, prompt in zip(jobs, group, strict=True):
+                if (text := results[name].text) is None:
+                    error = quote(results[name].error or "", 300)
+                    raise _unusable(prompt, f"The target's chat template fails: {error}")
+                yield text
+
+
+def _unusable(prompt: Prompt, message: str, hint: str | None = None) -> DraftdockError:
+    return rules.CANNOT_ENCODE.error(prompt.source, message, hint=hint, line=prompt.line)
+
+
+def with_answers(examples: Sequence[Example]) -> tuple[list[Example], list[Finding]]:
+    answered = [example for example in examples if example.answer]
+    empty = [example.prompt for example in examples if not example.answer]
+    return answered, _left_out(empty, "an empty answer", len(answered))
+
+
+def _left_out(prompts: Sequence[Prompt], reason: str, remaining: int) -> list[Finding]:
+    if not prompts:
+        return []
+    source, lines = prompts[0].source, [prompt.line for prompt in prompts if prompt.line]
+    if not remaining:
+        raise rules.NOTHING_MEASURED.error(source, f"Every prompt has {reason}")
+    where = f" (line {some(lines, 5)})" if lines else ""
+    message = f"Left out {count(len(prompts), 'prompt')} with {reason}{where}"
+    return [rules.LEFT_OUT.finding(source, message, line=prompts[0].line, lines=lines)]
+
+
+def doubts(
+    endpoint: Endpoint, examples: Sequence[Example], replies: Sequence[Reply]
+) -> Iterator[Finding]:
+    """Signs that the served model's text is not the one that the draft will read."""
+    subject = endpoint.address.shown
+    if withheld := sum(reply.withheld for reply in replies):
+        message = (
+            f"In {withheld:,} of {count(len(replies), 'answer')}, reasoning or a tool call came "
+            "apart from the text and is not scored"
+        )
+        yield rules.OTHER_TEXT.finding(subject, message)
+    counts = [
+        (reply.prompt_tokens, len(example.context))
+        for example, reply in zip(examples, replies, strict=True)
+        if reply.prompt_tokens
+    ]
+    theirs, ours = sum(pair[0] for pair in counts), sum(pair[1] for pair in counts)
+    # Servers differ by a BOS or a date.
+    if abs(theirs - ours) > 3 * len(counts) + 0.02 * ours:
+        message = (
+            f"The server counted {count(theirs, 'prompt token')} where the target's tokenizer "
+            f"and chat template give {ours:,}"
+        )
+        yield rules.OTHER_TEXT.finding(subject, message, server=theirs, local=ours)
