@@ -1,6 +1,6 @@
 """`convert --align_to`: the changes that make a draft fit its target's vocabulary."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,9 +8,11 @@ from draftdock.core.findings import DraftdockError
 from draftdock.core.manifest import Change
 from draftdock.core.text import count
 from draftdock.core.tokenizer.model import Tokenizer
+from draftdock.core.tokenizer.stages import inserted_ids
 from draftdock.validators.model import Model
 from draftdock.validators.pair import Pair, alignment, check_tokenizers
 from draftdock.validators.pair.model import vocabulary_rows
+from draftdock.validators.pair.side import Side
 
 
 @dataclass(frozen=True)
@@ -142,6 +144,7 @@ def _row_changes(pair: Pair, before: int, rows: int) -> Iterator[Change]:
 
 def _token_changes(pair: Pair, kept: int) -> Iterator[Change]:
     target, draft = pair.sides
+    changed = set(pair.changed_ids)
     relabelled = [id for id in pair.changed_ids if id < kept and id in target.texts]
     removed = {str(id): draft.texts[id] for id in pair.changed_ids if id not in target.texts}
     if relabelled:
@@ -154,14 +157,21 @@ def _token_changes(pair: Pair, kept: int) -> Iterator[Change]:
     if removed:
         description = f"Removed {count(len(removed), 'added token')} that the target lacks"
         yield Change("align_tokens", description, {"removed": removed})
-    for field, name in (
-        ("roles", "named special tokens"),
-        ("post_processor", "BOS and EOS insertion"),
-        ("decoder", "decoder"),
-        ("chat_templates", "chat template"),
-    ):
-        if getattr(target.tokenizer, field) != getattr(draft.tokenizer, field):
-            yield Change("align_tokenizer", f"Adopted the target's {name}", {"part": field})
+    parts: Mapping[str, Callable[[Side], object]] = {
+        "stop tokens": lambda side: side.model.stop_ids,
+        "BOS and EOS insertion": lambda side: inserted_ids(side.tokenizer.post_processor),
+        "decoder": lambda side: side.tokenizer.decoder,
+        "chat template": lambda side: side.tokenizer.chat_templates,
+        "flags of added tokens": lambda side: {
+            id: token for id, token in side.tokenizer.added.items() if id not in changed
+        },
+    }
+    for name, part in parts.items():
+        if part(target) != part(draft):
+            yield Change(alignment.ADOPTION, f"Adopted the target's {name}", {"part": name})
+    if target.tokenizer.roles != draft.tokenizer.roles:
+        details = {"before": dict(draft.tokenizer.roles), "after": dict(target.tokenizer.roles)}
+        yield Change("align_tokens", "Adopted the target's named special tokens", details)
 
 
 def _key_changes(

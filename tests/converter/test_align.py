@@ -131,8 +131,9 @@ def test_the_targets_markers_stops_and_template_are_adopted_but_not_forgotten(
     target, draft = folders(target, tiny_draft())
     aligned, result = repair(target, draft)
     assert (result.exit_code, pair_codes(result)) == (0, {"TOK030"})
-    recorded = [f["details"]["ids"] for f in result.json["findings"] if f["code"] == "TOK030"]
-    assert recorded == [[316], [320]]
+    *warnings, remark = [f for f in result.json["findings"] if f["code"] == "TOK030"]
+    assert [finding["details"]["ids"] for finding in warnings] == [[316], [320]]
+    assert all(words in remark["message"] for words in ("stop tokens", "chat template"))
     assert_resized(draft, aligned, 328, 320)
     ours, theirs = map(AutoTokenizer.from_pretrained, (aligned, target))
     chat = [{"role": "user", "content": "the model<|done|>"}]

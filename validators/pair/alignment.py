@@ -6,9 +6,9 @@ from dataclasses import replace
 
 from draftdock.core.checks import Check, Skip, run_checks
 from draftdock.core.findings import DraftdockError, Finding, Rule
-from draftdock.core.manifest import MANIFEST, read_manifest
+from draftdock.core.manifest import MANIFEST, Change, read_manifest
 from draftdock.core.stores import is_remote
-from draftdock.core.text import command, count
+from draftdock.core.text import command, count, some
 from draftdock.core.tokenizer.rules import BAD_TEMPLATE
 from draftdock.validators import tokenizer
 from draftdock.validators.model import Model
@@ -43,6 +43,7 @@ _CURED_IN_PAIR = frozenset(
 )
 # The keys of a manifest change's details that list ids.
 RELABELLED, FILLED = "relabelled_ids", "filled_ids"
+ADOPTION = "align_tokenizer"  # the kind of change that replaces a part of the draft's tokenizer
 
 
 def obstacles(pair: Pair, compared: Iterable[Finding]) -> list[str]:
@@ -168,38 +169,35 @@ def _command(pair: Pair) -> str:
     )
 
 
-def recorded_ids(draft: Model) -> dict[str, list[int]]:
-    """The ids that the draft's manifest lists as relabelled and as filled."""
-    manifest = read_manifest(draft.checkpoint.store)
-    recorded: dict[str, list[int]] = {RELABELLED: [], FILLED: []}
-    for change in manifest.changes if manifest else ():
-        for key, ids in recorded.items():
-            if isinstance(listed := change.details.get(key), list | tuple):
-                ids += [id for id in listed if type(id) is int]
-    return recorded
-
-
-def _aligned_ids(pair: Pair) -> Iterator[Finding]:
-    if MANIFEST not in pair.draft.checkpoint.store.files:
-        raise Skip("the draft has no manifest")
+def _recorded_changes(draft: Model) -> list[Change]:
     try:
-        recorded = recorded_ids(pair.draft)
+        manifest = read_manifest(draft.checkpoint.store)
     except DraftdockError as error:
         if error.finding.unchecked:
             raise
         raise Skip("the draft's manifest cannot be read") from None
-    if not any(recorded.values()):
+    if manifest is None:
+        raise Skip("the draft has no manifest")
+    return [change for change in manifest.changes if change.kind.startswith("align")]
+
+
+def _aligned_ids(pair: Pair) -> Iterator[Finding]:
+    if not (changes := _recorded_changes(pair.draft)):
         return
-    target = pair.sides[0]
+    target, path = pair.sides[0], pair.draft.checkpoint.store.path(MANIFEST)
     for key, verb in ((RELABELLED, "relabelled"), (FILLED, "filled with the mean row")):
-        ids = sorted(set(recorded[key]))
-        if used := [id for id in ids if target.purpose(id)]:
+        lists = [ids for change in changes if isinstance(ids := change.details.get(key), list)]
+        used = sorted({id for ids in lists for id in ids if type(id) is int and target.purpose(id)})
+        if used:
             yield ALIGNED_IDS.finding(
-                pair.draft.checkpoint.store.path(MANIFEST),
+                path,
                 f"The target uses {count(len(used), 'id')} that alignment {verb} in the draft, "
                 f"such as {used[0]}, {target.use(used[0])}",
                 ids=used[:DETAIL_LIMIT],
             )
+    if adopted := [change.description for change in changes if change.kind == ADOPTION]:
+        message = f"The draft was not trained as its files now say. Alignment: {some(adopted, 4)}"
+        yield ALIGNED_IDS.finding(path, message, hint="", severity="info")
 
 
 CHECKS = (Check(_aligned_ids, (ALIGNED_IDS,)),)

@@ -117,12 +117,22 @@ def moved_tokens(pair: Pair) -> list[tuple[int, int]]:
 
 def _reversed_roles(pair: Pair) -> list[int]:
     """Ids of the same text that only start a text on one side, and only end it on the other."""
-    return sorted(
+    ids = {
         id
         for one, other in (pair.sides, pair.sides[::-1])
         for id in (one.bos_ids - one.model.stop_ids) & other.model.stop_ids
-        if "bos" not in other.roles(id) and id not in pair.changed_ids
+        if "bos" not in other.roles(id)
+    }
+    # A config's BOS is often nominal, so the configs alone count only if each reverses the other.
+    (our_bos, our_eos), (their_bos, their_eos) = (
+        (set(model.token_ids("bos_token_id")), set(model.token_ids("eos_token_id")))
+        for _, model in pair.models
     )
+    starts = (our_bos - our_eos) & (their_eos - their_bos)
+    ends = (our_eos - our_bos) & (their_bos - their_eos)
+    if starts and ends:
+        ids |= starts | ends
+    return sorted(ids.difference(pair.changed_ids))
 
 
 def _judge(pair: Pair, id: int) -> tuple[Rule, Severity] | None:

@@ -55,6 +55,10 @@ def test_one_token_may_be_both_bos_and_stop(validate, target, draft):
     assert pair_codes(validate(target, draft)) == {"TOK020"}
 
 
+def test_configs_that_reverse_bos_and_stop_are_an_error(validate, target):
+    assert validate(target, tiny_draft(bos_token_id=313, eos_token_id=312)).codes() == {"TOK010"}
+
+
 def test_two_words_added_at_one_id_differ_in_meaning(validate):
     target, draft = tiny_target(vocab_size=328), tiny_draft(vocab_size=328)
     target.add("aspirin", special=False)
