@@ -14,7 +14,7 @@ from draftdock.core.text import quote, some
 from draftdock.validators.pair import canonical, probes
 from draftdock.validators.pair.model import DETAIL_LIMIT, Pair, and_more
 from draftdock.validators.pair.side import Side
-from draftdock.validators.pair.tokens import NOT_COMPARED, RETRAIN
+from draftdock.validators.pair.tokens import NOT_COMPARED, RESTORE
 from draftdock.validators.pair.witness import Runner, find_witness, shrink
 
 MODEL_OPTIONS = Rule(
@@ -23,7 +23,7 @@ MODEL_OPTIONS = Rule(
     "The tokenizers' model options give the same ids",
     why="byte_fallback, ignore_merges, dropout, the unknown token and subword affixes change how "
     "text is cut, even with the same vocabulary and merges.",
-    fix=RETRAIN,
+    fix=RESTORE,
 )
 SPLITTING = Rule(
     "TOK007",
@@ -31,7 +31,7 @@ SPLITTING = Rule(
     "The normalizers and pre-tokenizers give the same ids",
     why="A draft that learnt on text that was cleaned or split another way proposes sequences "
     "that the target does not expect. No engine checks this.",
-    fix=RETRAIN,
+    fix=RESTORE,
 )
 UNPROVEN = Rule(
     "TOK008",
@@ -86,17 +86,12 @@ def _model_options(pair: Pair) -> Iterator[Finding]:
     texts = _thorough(plain)
     if keys == ["ignore_merges"]:
         # It acts only on a word that is a token, and matters only if merging would miss that token.
-        merging = (changed if ours.get("ignore_merges") else plain).runtime.model
-        missed = [
-            id
-            for text, id in target.vocab.items()
-            if id not in target.added and [token.id for token in merging.tokenize(text)] != [id]
-        ]
+        missed = (changed if ours.get("ignore_merges") else plain).unreached()
         if not missed:
             return
         texts = itertools.chain(probes.around(plain.texts(missed)), texts)
     if witness := find_witness(plain, changed, texts):
-        message = f"The tokenizers' option {what}: {witness}"
+        message = f"The tokenizers' option {what}{_isolated(pair)}: {witness}"
         yield MODEL_OPTIONS.finding(draft.path, message, options=keys, **asdict(witness))
     else:
         message = f"The tokenizers' option {what}, but no probe got other ids"
@@ -132,9 +127,15 @@ def _splitting(pair: Pair) -> Iterator[Finding]:
             **asdict(witness),
         )
     else:
-        if pair.changed_ordinary_ids or target.merges != draft.merges:
-            witness = find_witness(plain, Runner(draft), [witness.text]) or witness
-        yield SPLITTING.finding(draft.path, f"The {what} differ: {witness}", **asdict(witness))
+        message = f"The {what} differ{_isolated(pair)}: {witness}"
+        yield SPLITTING.finding(draft.path, message, **asdict(witness))
+
+
+def _isolated(pair: Pair) -> str:
+    """Says so where the ids shown for the draft are not the ones that its own tables give."""
+    target, draft = (side.tokenizer for side in pair.sides)
+    same = not pair.changed_ordinary_ids and target.merges == draft.merges
+    return "" if same else ", even with the target's vocabulary on both sides"
 
 
 def _assumed_splitting(pair: Pair) -> Side | None:

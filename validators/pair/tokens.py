@@ -14,10 +14,14 @@ from draftdock.validators.pair import probes
 from draftdock.validators.pair.model import DETAIL_LIMIT, Pair
 from draftdock.validators.pair.witness import Runner, Witness, find_witness
 
-RETRAIN = (
-    "If the draft's tokenizer was edited or rebuilt after training (transformers 5 rebuilds some "
-    "when it saves them), convert with --tokenizer_path and the original. Otherwise use a draft "
-    "that was trained with the target's tokenizer."
+_RETRAIN = (
+    "Use a draft that was trained with the target's tokenizer. Copying the target's tokenizer "
+    "files over the draft's would only hide the difference."
+)
+RESTORE = (
+    "If the draft's tokenizer changed after training (transformers 5 rebuilds some on saving), "
+    "convert with --tokenizer_path and the one that it was trained with. Otherwise use a draft "
+    "that was trained with the target's."
 )
 
 NOT_COMPARED = Rule(
@@ -34,7 +38,7 @@ MODEL_TYPE = Rule(
     "error",
     "Both tokenizers use the same algorithm",
     why="BPE, Unigram and WordPiece cut the same text differently, even with one vocabulary.",
-    fix=RETRAIN,
+    fix=_RETRAIN,
 )
 ORDINARY_TOKENS = Rule(
     "TOK003",
@@ -42,7 +46,7 @@ ORDINARY_TOKENS = Rule(
     "Every ordinary token has the same id on both sides",
     why="The draft proposes ids. Where an id stands for other text, it misreads the prompt and "
     "its proposals are rejected.",
-    fix=RETRAIN,
+    fix=_RETRAIN,
 )
 MERGES = Rule(
     "TOK004",
@@ -50,14 +54,14 @@ MERGES = Rule(
     "The merges and their order are the same",
     why="Merges decide how text is cut. A draft that learnt other cuts proposes sequences that "
     "the target does not expect. No engine checks this.",
-    fix=RETRAIN,
+    fix=RESTORE,
 )
 SCORES = Rule(
     "TOK005",
     "error",
     "The Unigram scores are the same",
     why="Scores decide how a Unigram tokenizer cuts text, as merges do for BPE.",
-    fix=RETRAIN,
+    fix=RESTORE,
 )
 
 
@@ -129,6 +133,7 @@ def _merges(pair: Pair) -> Iterator[Finding]:
         f"{'' if lacking or extra else ' in order'}, the first at rank {ranks[0]}: "
         f"{shown[0]} in the target and {shown[1]} in the draft"
         + (f"; {witness}" if witness else ""),
+        hint=_RETRAIN if pair.changed_ordinary_ids else None,
         first_rank=ranks[0],
         only_in_target=len(lacking),
         only_in_draft=len(extra),

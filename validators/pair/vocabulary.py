@@ -83,7 +83,7 @@ def _cause(pair: Pair, ours: int, theirs: int) -> tuple[str, bool | None]:
         return "; the difference is padding alone", True
     tokens = some([f"{larger.show(id)} as id {id}" for id in ids[:2]])
     rest = and_more(ids[min(len(ids), 2) - 1 :], "token")
-    return f"; it is not padding alone: the {larger.name} has {tokens}{rest}", False
+    return f"; the extra rows hold tokens: the {larger.name} has {tokens}{rest}", False
 
 
 def _reach(pair: Pair) -> Iterator[Finding]:

@@ -34,6 +34,16 @@ class Runner:
         with guarded(self.tokenizer.path):
             return str(self.runtime.decode(ids, skip_special_tokens=False))
 
+    def unreached(self) -> list[int]:
+        """The ordinary tokens whose own text the bare model cuts into other tokens."""
+        model, added = self.runtime.model, self.tokenizer.added
+        with guarded(self.tokenizer.path):
+            return [
+                id
+                for text, id in self.tokenizer.vocab.items()
+                if id not in added and [token.id for token in model.tokenize(text)] != [id]
+            ]
+
     def texts(self, ids: Iterable[int]) -> Iterator[str]:
         """What each token stands for in a prompt."""
         return (self.decode([id]) for id in ids)
