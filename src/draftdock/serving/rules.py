@@ -59,7 +59,7 @@ PROBE_NOT_SERVED = Rule(
     "The probed name is served",
     why="Requests use a Model's spec.name, which is often not its metadata.name. A draft is not "
     "routable, so only its target can be probed.",
-    fix="Use one of the served names, or wait until `draftdock bundle status` shows the deployment.",
+    fix="Use one of the served names, or wait until `draftdock bundle status` lists it.",
 )
 PROBE_EMPTY = Rule(
     "SRV031",

@@ -98,6 +98,9 @@ class Client:
             message = f"The stream broke off. {failure.message}"
             raise rules.BROKEN_STREAM.error(subject, message) from None
 
+    def redact(self, text: str) -> str:
+        return redact(text, self._secrets)
+
     def _events(self, response: httpx.Response, subject: str) -> Iterator[dict[str, Any]]:
         chunks = self._chunks(response, subject, STREAM_TIMEOUTS)
         if "event-stream" not in response.headers.get("content-type", "event-stream").lower():
@@ -292,14 +295,14 @@ class Client:
             return {self._clean(name): self._clean(item) for name, item in value.items()}
         if isinstance(value, list):
             return [self._clean(item) for item in value]
-        return redact(value, self._secrets) if isinstance(value, str) else value
+        return self.redact(value) if isinstance(value, str) else value
 
     def _words(self, text: str) -> str:
         """Another party's text for a message. Cutting it first could leave half a key."""
         return shorten(" ".join(redact(text, [self._key, *self._secrets]).split()), 300).rstrip(".")
 
     def _origin(self, url: httpx.URL) -> str:
-        return redact(f"{url.scheme}://{url.netloc.decode()}", self._secrets)
+        return self.redact(f"{url.scheme}://{url.netloc.decode()}")
 
     def _subject(self, endpoint: str) -> str:
         return self.address.url(endpoint).partition("?")[0]

@@ -1,0 +1,27 @@
+"""`draftdock explain`."""
+
+import textwrap
+from dataclasses import asdict
+
+import click
+
+from draftdock import catalog
+from draftdock.cli.reporting import reports
+from draftdock.core.report import Report
+
+
+@click.command("explain", epilog="\b\nExample:\n  draftdock explain VOC001")
+@click.argument("code", required=False)
+@reports(findings=False, plain=lambda report: "\n".join(report.summary) + "\n")
+def command(code: str | None) -> Report:
+    """Explain a rule: why it matters and how to fix it. Without a CODE, list them all."""
+    if code is None:
+        rules = catalog.all_rules().values()
+        lines = [f"{rule.code}  {rule.severity:7}  {rule.title}" for rule in rules]
+        return Report("explain", data={"rules": list(map(asdict, rules))}, summary=tuple(lines))
+    rule = catalog.explain(code)
+    unchecked = ", could not check (exit 2)" if rule.unchecked else ""
+    lines = [f"{rule.code}  {rule.title}", f"severity: {rule.severity}{unchecked}"]
+    for text in (f"why: {rule.why}", f"fix: {rule.fix}"):
+        lines += textwrap.wrap(text, 100, subsequent_indent="  ", break_on_hyphens=False)
+    return Report("explain", data={"rule": asdict(rule)}, summary=tuple(lines))

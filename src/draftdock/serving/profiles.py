@@ -1,0 +1,40 @@
+"""Between the stored form of a profile and the one that `core.profiles` compares."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from draftdock.core.profiles import Pef, Profile, parse_tier, tier_name
+from draftdock.serving.format import Configuration, ProfileFacts
+
+
+def configurations(pefs: Iterable[Pef]) -> tuple[Configuration, ...]:
+    sizes: dict[tuple[int, int], set[int]] = defaultdict(set)
+    for pef in pefs:
+        sizes[pef.sequence_length, pef.draft_length or 0].add(pef.batch_size)
+    return tuple(
+        Configuration(length, tuple(sorted(sizes[length, drafted])), drafted or None)
+        for length, drafted in sorted(sizes)
+    )
+
+
+def to_facts(profile: Profile) -> ProfileFacts:
+    batching = {
+        name: {tier_name(tier): sizes for tier, sizes in tiers.items()}
+        for name, tiers in profile.batching.items()
+    }
+    return ProfileFacts(
+        profile.model_arch, profile.features, configurations(profile.pefs), batching
+    )
+
+
+def to_profile(name: str, facts: ProfileFacts) -> Profile:
+    pefs = tuple(
+        Pef(each.sequence_length, size, each.draft_length)
+        for each in facts.configurations
+        for size in each.batch_sizes
+    )
+    batching = {
+        config: {parse_tier(tier): sizes for tier, sizes in tiers.items()}
+        for config, tiers in facts.batching.items()
+    }
+    return Profile(name, facts.model_arch, facts.features, pefs, batching)
