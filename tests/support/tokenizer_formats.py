@@ -109,7 +109,7 @@ def small_sentencepiece(model_type="bpe", **options):
     }
     model = io.BytesIO()
     sentencepiece.SentencePieceTrainer.train(
-        sentence_iterator=iter([TEXTS[0], TEXTS[5], TEXTS[7], "the other then there"] * 3),
+        sentence_iterator=iter([TEXTS[0], TEXTS[5].expandtabs(), TEXTS[7], "the other there"] * 3),
         model_writer=model,
         model_type=model_type,
         vocab_size=400,

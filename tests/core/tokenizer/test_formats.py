@@ -51,7 +51,7 @@ def test_vocab_and_merges_saved_on_windows_are_the_same(tmp_path):
     clean = read(write_vocab_and_merges(tmp_path))
     for name, encoding in (("merges.txt", "utf-8-sig"), ("vocab.json", "utf-16")):
         text = (tmp_path / name).read_text(encoding="utf-8")
-        (tmp_path / name).write_bytes(text.replace("\n", "\r\n").encode(encoding))
+        (tmp_path / name).write_bytes(text.replace("\n", " \r\n").encode(encoding))
     assert read(tmp_path) == clean
 
 
@@ -66,7 +66,7 @@ def test_without_a_class_the_model_type_decides_and_nothing_is_guessed(tmp_path)
 
 def test_merges_that_are_cut_short_or_absent_are_refused(tmp_path):
     merges = write_vocab_and_merges(tmp_path) / "merges.txt"
-    merges.write_bytes(b"".join(merges.read_bytes().splitlines(keepends=True)[:30]))
+    merges.write_bytes(b"".join(merges.read_bytes().splitlines(keepends=True)[:-1]))
     assert "cut short" in refusal(tmp_path).message
     merges.unlink()
     assert refusal(tmp_path).subject == str(merges)

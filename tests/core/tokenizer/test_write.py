@@ -48,7 +48,7 @@ def test_output_loads_as_the_same_tokenizer_and_converts_to_itself(tmp_path, mak
 def test_only_understood_settings_are_written(tmp_path):
     private = {"api_key": "hunter2", "name_or_path": "/home/hunter2", "access": {"k": "hunter2"}}
     remote_code = {"auto_map": {"AutoTokenizer": ["hunter2.Tokenizer", None]}}
-    kept = {"model_max_length": 4096, "padding_side": "left"}
+    kept = {"model_max_length": "4096", "padding_side": "left"}
     edit_json(tiny(tmp_path) / "tokenizer_config.json", **private, **remote_code, **kept)
     output = write(read(tmp_path), tmp_path / "out")
     assert not any(b"hunter2" in file.read_bytes() for file in output.iterdir())

@@ -1,18 +1,17 @@
-"""The formats of the tokenizers library: tokenizer.json, and vocab.json with merges.txt."""
+"""Hugging Face's formats: tokenizer.json, and vocab.json with merges.txt."""
 
-import codecs
 import json
-from typing import Any
 
 import msgspec
 
-from draftdock.core.jsonfile import decode_text, failed_download, parse_json
+from draftdock.core.findings import DraftdockError
+from draftdock.core.jsonfile import decode_text, parse_json
 from draftdock.core.text import quote
 from draftdock.core.tokenizer import stages, tables
 from draftdock.core.tokenizer.model import AddedToken, Tokenizer
 from draftdock.core.tokenizer.pipeline import understand
 from draftdock.core.tokenizer.rules import BAD_TOKENIZER, UNKNOWN_PIPELINE
-from draftdock.core.tokenizer.side_files import SideFiles
+from draftdock.core.tokenizer.side_files import SideFiles, checked
 
 QWEN2_PATTERN = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}"
@@ -37,9 +36,7 @@ def is_plain_utf8(start: bytes) -> bool:
 
 
 def as_utf8(data: bytes, path: str) -> bytes:
-    if not is_plain_utf8(data[:4]) and not failed_download(data[:256]):
-        return decode_text(data, path).encode().removeprefix(codecs.BOM_UTF8)
-    return data
+    return data if is_plain_utf8(data[:4]) else decode_text(data, path).encode()
 
 
 def read_tokenizer_json(data: bytes, path: str) -> tuple[Tokenizer, list[AddedToken]]:
@@ -59,7 +56,7 @@ def read_tokenizer_json(data: bytes, path: str) -> tuple[Tokenizer, list[AddedTo
         outline = _without_tables(data, model)
     try:
         parsed = parse_json(outline, path)
-    except Exception:
+    except DraftdockError:
         parse_json(data, path)  # the same fault, with its position in the whole file
         raise
     document = understand(outline, parsed, path)
@@ -80,9 +77,7 @@ def read_tokenizer_json(data: bytes, path: str) -> tuple[Tokenizer, list[AddedTo
         added={},
         **{name: document[name] for name in stages.MEMBERS},
     )
-    listed: Any = tables.decode(
-        json.dumps(parsed.get("added_tokens", [])).encode(), list[AddedToken], "added_tokens", path
-    )
+    listed = checked(parsed.get("added_tokens", []), list[AddedToken], "added_tokens", path)
     return tokenizer, listed
 
 
@@ -109,20 +104,19 @@ def read_vocab_and_merges(
 ) -> Tokenizer:
     """These two files leave the pipeline to the tokenizer's class."""
     vocab = tables.decode_vocab(as_utf8(data, path), path)
-    merges = tables.merges_from_lines(filter(None, merges_text.split("\n")), merges_path)
+    lines = (line.strip(" \t") for line in merges_text.split("\n"))  # no byte-level token has these
+    merges = tables.merges_from_lines(filter(None, lines), merges_path)
     tables.check_merges(vocab, merges, merges_path)
     _check_complete(vocab, merges, merges_path, side)
     space = side.switches.get("add_prefix_space", False)
     if loader == "GPT2Tokenizer":
         normalizer, pre_tokenizer = None, [stages.byte_level(space)]
-        post_processor = stages.byte_level(True, trim=False)
     elif loader == "Qwen2Tokenizer":
         normalizer = {"type": "NFC"}
         pre_tokenizer = [
             stages.split({"Regex": QWEN2_PATTERN}),
             stages.byte_level(space, regex=False),
         ]
-        post_processor = stages.byte_level(True, trim=False)
     else:
         named = f"the class {quote(loader)} is not one" if loader else "no class is named that is"
         message = f"There is no tokenizer.json, and {named} known to read vocab.json"
@@ -137,7 +131,7 @@ def read_vocab_and_merges(
         {},
         normalizer,
         stages.chain("pre_tokenizer", pre_tokenizer),
-        post_processor,
+        stages.byte_level(True, trim=False),
         stages.byte_level(True),
     )
 
@@ -146,15 +140,13 @@ def _check_complete(
     vocab: dict[str, int], merges: tuple[str, ...], path: str, side: SideFiles
 ) -> None:
     """merges.txt has no closing mark, so only the vocabulary shows that it was cut short."""
-    made = {merge.replace(" ", "") for merge in merges}
-    made.update(t.content for t in (*side.stated, *side.extra, *side.named.values()) if t)
-    # Vocabularies also hold special and filler tokens; those are not two tokens joined.
-    orphans = [
-        text
-        for text in vocab.keys() - made
-        if any(text[:cut] in vocab and text[cut:] in vocab for cut in range(1, min(len(text), 64)))
+    last = max((vocab[merge.replace(" ", "")] for merge in merges), default=-1)
+    added = {t.content for t in (*side.stated, *side.extra, *side.named.values()) if t}
+    later = [
+        text for text, id in vocab.items() if id > last and len(text) > 1 and text not in added
     ]
-    if len(orphans) > len(vocab) // 1000:
-        first = min(orphans, key=vocab.__getitem__)
-        message = f"The file seems cut short: no merge makes {len(orphans):,} of the tokens, "
-        raise BAD_TOKENIZER.error(path, f"{message}such as {quote(first)}")
+    # Special and filler tokens may follow the last merge's, but those are not two tokens joined.
+    text = min(later, key=vocab.__getitem__, default="")
+    if tables.splits(text, vocab, path):
+        message = f"The file seems cut short: it ends before the merge that makes {quote(text)}"
+        raise BAD_TOKENIZER.error(path, message)

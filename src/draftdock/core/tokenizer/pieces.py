@@ -7,7 +7,6 @@ from typing import Any
 from draftdock.core.text import quote
 from draftdock.core.tokenizer import stages, tables
 from draftdock.core.tokenizer.model import AddedToken, Release, Stage, Tokenizer, join_merge
-from draftdock.core.tokenizer.ranks import splits
 from draftdock.core.tokenizer.rules import BAD_TOKENIZER, UNKNOWN_PIPELINE
 from draftdock.core.tokenizer.side_files import SideFiles
 
@@ -40,6 +39,9 @@ def read_sentencepiece(
         piece.piece if piece.type in (_NORMAL, _BYTE) else names.get(id, piece.piece)
         for id, piece in enumerate(proto.pieces)
     ]
+    if loader == "GemmaTokenizer" and "\t" not in texts:
+        # As in Gemma's tokenizer.json. A tab gets the same id either way.
+        texts = ["\t" if text == "<0x09>" else text for text in texts]
     vocab = tables.number_tokens(texts, path)
     unknown = kinds.index(_UNKNOWN)
     listed = [
@@ -92,7 +94,9 @@ def _parse(data: bytes, path: str) -> Any:
 def _merges(vocab: dict[str, int], scores: list[float], path: str) -> tuple[str, ...]:
     """SentencePiece joins the pair that makes the best piece. Ties go as in transformers 4.45."""
     found = [
-        (scores[id], *pair) for text, id in vocab.items() for pair in splits(text, vocab, path)
+        (scores[id], *pair)
+        for text, id in vocab.items()
+        for pair in tables.splits(text, vocab, path)
     ]
     found.sort(key=lambda merge: (merge[0], len(merge[1]), len(merge[2])), reverse=True)
     return tuple(join_merge(left, right) for _, left, right in found)

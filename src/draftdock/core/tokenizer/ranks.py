@@ -3,19 +3,17 @@
 import base64
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import msgspec
 
-from draftdock.core.text import count, quote
+from draftdock.core.text import count
 from draftdock.core.tokenizer import llama3, stages, tables
 from draftdock.core.tokenizer.hf_json import as_utf8
 from draftdock.core.tokenizer.model import AddedToken, Release, Tokenizer
 from draftdock.core.tokenizer.rules import ASSUMED_SPECIALS, BAD_TOKENIZER, UNKNOWN_PIPELINE
 from draftdock.core.tokenizer.side_files import SideFiles
-
-LONGEST_TOKEN = 4096  # finding merges is quadratic in it; real tokens stay under 200
 
 # GPT-2's alphabet: a visible Latin-1 byte stands for itself, and the rest follow from U+0100.
 _HIDDEN = [byte for byte in range(256) if byte <= 0x20 or 0x7F <= byte <= 0xA0 or byte == 0xAD]
@@ -129,19 +127,6 @@ def _in_rank_order(ranked: list[tuple[int, bytes]], path: str) -> list[bytes]:
     return [token for _, token in ranked]
 
 
-def splits(text: str, vocab: Mapping[str, int], path: str) -> list[tuple[str, str]]:
-    """Every way to make a token from two others, ordered by the first one's id."""
-    if len(text) > LONGEST_TOKEN:
-        message = f"The token {quote(text)} is longer than {LONGEST_TOKEN:,} characters"
-        raise BAD_TOKENIZER.error(path, message)
-    found = [
-        (left, right)
-        for cut in range(1, len(text))
-        if (left := text[:cut]) in vocab and (right := text[cut:]) in vocab
-    ]
-    return sorted(found, key=lambda pair: vocab[pair[0]]) if len(found) > 1 else found
-
-
 def _from_ranks(
     tokens: Sequence[bytes], leading: Sequence[str], pattern: str, path: str
 ) -> Tokenizer:
@@ -152,7 +137,7 @@ def _from_ranks(
     texts = [token.decode("latin-1").translate(_ALPHABET) for token in tokens]
     vocab = tables.number_tokens([*leading, *texts], path)
     ordinary = tables.number_tokens(texts, path) if leading else vocab
-    merges = tuple(f"{a} {b}" for text in texts for a, b in splits(text, ordinary, path))
+    merges = tuple(f"{a} {b}" for text in texts for a, b in tables.splits(text, ordinary, path))
     pre_tokenizer = [stages.split({"Regex": pattern}), stages.byte_level(False, regex=False)]
     return Tokenizer(
         path,

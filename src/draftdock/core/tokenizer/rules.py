@@ -62,7 +62,7 @@ ASSUMED_SPECIALS = Rule(
 NOT_UTF8 = Rule(
     "TOK058",
     "info",
-    "The tokenizer's files are plain UTF-8",
+    "The vocabulary's file is plain UTF-8",
     why="draftdock reads UTF-16 and byte-order marks, but transformers and tokenizers do not.",
     fix="Run convert, or save the file as UTF-8 without a byte-order mark, before serving it.",
 )

@@ -1,5 +1,6 @@
 """Running a tokenizer through the tokenizers library, whose failures become findings."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -23,6 +24,9 @@ def guarded(path: str, doing: str = "run") -> Iterator[None]:
         # Its positions count in the text that we gave it, not in the user's file.
         reason = str(error).removeprefix("Cannot instantiate Tokenizer from buffer: ")
         reason = shorten(reason.partition(" at line ")[0], 300)
+        if part := re.search(r"untagged enum (\w+?)(Wrapper|Untagged|Helper)", reason):
+            name = re.sub(r"(?<=.)(?=[A-Z])", "_", part[1].removeprefix("Py")).lower()
+            reason = f"its {name} has an unknown type, or a missing or wrong option"
         message = f"The tokenizers library cannot {doing} it: {reason}"
         raise BAD_TOKENIZER.error(path, message) from None
 

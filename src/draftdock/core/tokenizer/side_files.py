@@ -136,6 +136,8 @@ def known_settings(config: Mapping[str, Any]) -> dict[str, Any]:
         match key, value:
             case "model_max_length", int() | float() if 1 < value < 1e20:  # 1e30 means no limit
                 settings[key] = int(value)
+            case "model_max_length", str() if re.fullmatch(r"[1-9][0-9]{1,18}", value):
+                settings[key] = int(value)
             case ("padding_side" | "truncation_side", "left"):
                 settings[key] = value
             case ("clean_up_tokenization_spaces" | "split_special_tokens", True):

@@ -12,12 +12,15 @@ from typing import Annotated, Any, NamedTuple
 
 import msgspec
 
+from draftdock.core.findings import DraftdockError
 from draftdock.core.jsonfile import parse_json
-from draftdock.core.text import quote
+from draftdock.core.text import quote, shorten
 from draftdock.core.tokenizer.model import join_merge, split_merge
 from draftdock.core.tokenizer.rules import BAD_TOKENIZER
 
-TokenId = Annotated[int, msgspec.Meta(ge=0, lt=1 << 32)]
+_IDS = 1 << 32
+TokenId = Annotated[int, msgspec.Meta(ge=0, lt=_IDS)]
+LONGEST_TOKEN = 4096  # finding merges is quadratic in it; real tokens stay under 200
 VERSION_LINE = "#version"  # the library skips a merge that starts so, when merges are strings
 
 _CHUNK = 4096  # merges checked at once; small enough to stay in the processor's cache
@@ -65,7 +68,14 @@ def decode(raw: bytes | msgspec.Raw, kind: Any, what: str, path: str) -> Any:
 
 
 def decode_vocab(raw: bytes | msgspec.Raw, path: str) -> dict[str, int]:
-    vocab: dict[str, int] = decode(raw, dict[str, TokenId], "The vocabulary", path)
+    try:
+        vocab: dict[str, int] = decode(raw, dict[str, TokenId], "The vocabulary", path)
+    except DraftdockError:
+        for text, id in decode(raw, dict[str, Any], "The vocabulary", path).items():
+            if type(id) is not int or not 0 <= id < _IDS:
+                message = f"In the vocabulary, {quote(text)} has {shorten(repr(id))} for an id"
+                raise BAD_TOKENIZER.error(path, f"{message}, not a usable whole number") from None
+        raise
     if not vocab:
         raise BAD_TOKENIZER.error(path, "The vocabulary is empty")
     if msgspec.json.format(raw, indent=1).count(b"\n") != len(vocab) + 1:
@@ -88,6 +98,19 @@ def number_tokens(texts: Sequence[str], path: str) -> dict[str, int]:
         id, text = next((id, text) for id, text in enumerate(texts) if vocab[text] != id)
         raise BAD_TOKENIZER.error(path, f"{quote(text)} has two ids, {id} and {vocab[text]}")
     return vocab
+
+
+def splits(text: str, vocab: Mapping[str, int], path: str) -> list[tuple[str, str]]:
+    """Every way to make a token from two others, ordered by the first one's id."""
+    if len(text) > LONGEST_TOKEN:
+        message = f"The token {quote(text)} is longer than {LONGEST_TOKEN:,} characters"
+        raise BAD_TOKENIZER.error(path, message)
+    found = [
+        (left, right)
+        for cut in range(1, len(text))
+        if (left := text[:cut]) in vocab and (right := text[cut:]) in vocab
+    ]
+    return sorted(found, key=lambda pair: vocab[pair[0]]) if len(found) > 1 else found
 
 
 def merges_from_lines(lines: Iterable[str], path: str) -> tuple[str, ...]:

@@ -69,7 +69,7 @@ def _read_jinja(store: Store, name: str) -> str:
     text = read_text(store, name, read_file(store, name))
     tag = re.search(r"\{[{%]", text)
     if tag and re.search(r"\bmessages\b", text[tag.start() :]):
-        return checked(text, str, "The template", store.path(name))  # type: ignore[no-any-return]
+        return text
     message = "The file is not a chat template: it never uses the conversation's messages"
     if tag and (error := render({"default": text}, {})["user"].error):
         message = f"The chat template does not render: {error}"
