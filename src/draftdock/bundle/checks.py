@@ -4,17 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from draftdock.bundle import rules, schema, sources
+from draftdock.bundle.names import as_resource_name, is_namespace, is_resource_name
 from draftdock.bundle.resources import API_VERSION, Resource
-from draftdock.bundle.spec import (
-    ROLES,
-    TIER,
-    Bundle,
-    ModelConfig,
-    Pair,
-    as_resource_name,
-    is_namespace,
-    is_resource_name,
-)
+from draftdock.bundle.spec import ROLES, TIER, Bundle, ModelConfig, Pair
 from draftdock.core.checks import Check
 from draftdock.core.documents import Node
 from draftdock.core.findings import Finding

@@ -11,8 +11,8 @@ from urllib.parse import urlsplit
 
 from draftdock import __version__
 from draftdock.bundle import rules
+from draftdock.bundle.names import is_namespace
 from draftdock.bundle.resources import API_VERSION, Resource
-from draftdock.bundle.spec import is_namespace
 from draftdock.core import documents
 from draftdock.core.documents import Node
 from draftdock.core.findings import DraftdockError, Rule

@@ -12,6 +12,7 @@ from draftdock.bundle import rules
 from draftdock.bundle.checks import did_you_mean
 from draftdock.bundle.cluster import Cluster
 from draftdock.bundle.lint import Existing, lint_resources, load_existing
+from draftdock.bundle.names import is_resource_name
 from draftdock.bundle.references import Resolved
 from draftdock.bundle.register import NewModel
 from draftdock.bundle.resources import (
@@ -22,14 +23,7 @@ from draftdock.bundle.resources import (
     resources_in,
     versions,
 )
-from draftdock.bundle.spec import (
-    OVERRIDE,
-    ROLES,
-    Bundle,
-    ModelConfig,
-    bundles_in,
-    is_resource_name,
-)
+from draftdock.bundle.spec import OVERRIDE, ROLES, Bundle, ModelConfig, bundles_in
 from draftdock.bundle.splice import Editor, Path
 from draftdock.core import documents
 from draftdock.core.documents import Source

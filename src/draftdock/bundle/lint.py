@@ -6,17 +6,19 @@ from typing import Any
 
 from draftdock.bundle import checks, references, rules, sources
 from draftdock.bundle.cluster import Cluster, connect
+from draftdock.bundle.names import is_namespace
 from draftdock.bundle.references import Resolved
 from draftdock.bundle.resources import (
-    STANDARD_INPUT,
     Catalog,
     File,
     Resource,
+    read_exports,
     read_resources,
     refuse_second_standard_input,
+    unrecognised,
     versions,
 )
-from draftdock.bundle.spec import RETIRED_KINDS, Bundle, as_bundle, bundles_in, is_namespace
+from draftdock.bundle.spec import RETIRED_KINDS, Bundle, as_bundle, bundles_in
 from draftdock.core.checks import Results, run_checks
 from draftdock.core.findings import DraftdockError, Finding
 from draftdock.core.report import DEFAULT_POLICY, Policy, Report
@@ -75,14 +77,9 @@ def lint_files(
     problems: list[Finding] = []
     for file in dict.fromkeys(map(str, files)):
         try:
-            held = read_resources([file])
+            found += read_resources(file)
         except DraftdockError as error:
             problems += error.findings
-            continue
-        found += held
-        if not held:
-            subject = STANDARD_INPUT if file == "-" else file
-            problems.append(rules.NO_BUNDLE.finding(subject, "The file holds no resource"))
     try:
         existing = load_existing(resources, cluster, bundles_in(found))
     except DraftdockError as error:
@@ -95,10 +92,7 @@ def lint_files(
 def load_existing(
     files: Sequence[File], cluster: Cluster | None, bundles: Sequence[Bundle]
 ) -> Existing:
-    try:
-        found = read_resources(files)
-    except DraftdockError as error:  # it is not the bundle that is wrong
-        raise DraftdockError(replace(error.finding, unchecked=True)) from None
+    found = read_exports(files)
     subjects = list(map(str, files))
     existing = Existing(tuple(found))
     if cluster:
@@ -144,7 +138,11 @@ def _check_documents(found: list[Resource]) -> Iterator[Finding]:
             yield from checks.header_findings(resource, "Model")
             for version in versions(resource):
                 yield from sources.check_checkpoint(subject, version.node, resource.name)
-        elif not resource.kind and not as_bundle(resource):
+        elif as_bundle(resource):
+            continue
+        elif problem := unrecognised(resource):
+            yield problem
+        elif not resource.kind:
             message = "This is not a bundle: it has no kind and no modelConfigs"
             yield rules.NO_BUNDLE.finding(subject, message, line=line)
 
@@ -164,5 +162,5 @@ def _check_namespace(bundle: Bundle, existing: Existing) -> Iterator[Finding]:
         yield bundle.finding(
             rules.OTHER_NAMESPACE,
             bundle.resource.node.get("metadata", "namespace"),
-            f"The bundle is for the namespace {bundle.resource.namespace}, not {existing.namespace}",
+            f"The bundle's namespace is {bundle.resource.namespace}, not {existing.namespace}",
         )

@@ -10,7 +10,7 @@ from draftdock.bundle.resources import (
     Catalog,
     File,
     Resource,
-    read_resources,
+    read_exports,
     refuse_second_standard_input,
     serving_names,
 )
@@ -30,7 +30,7 @@ def bundle_pairs(
         hint = "Name a file, or pass --cluster or --namespace to read your cluster."
         raise USAGE.error("", "There is nothing to read", hint=hint)
     refuse_second_standard_input([*files, *resources])
-    found = read_resources([*resources, *files])
+    found = read_exports([*resources, *files])
     subjects = list(map(str, [*files, *resources]))
     if cluster:
         with connect(cluster) as connection:

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 from draftdock.bundle import rules
 from draftdock.bundle.checks import check_expert_names, did_you_mean, well_formed
+from draftdock.bundle.names import is_resource_name
 from draftdock.bundle.resources import Catalog, versions
-from draftdock.bundle.spec import ROLES, TIER, Bundle, ModelConfig, Pair, is_resource_name
+from draftdock.bundle.spec import ROLES, TIER, Bundle, ModelConfig, Pair
 from draftdock.core import profiles
 from draftdock.core.checks import Check, Skip
 from draftdock.core.findings import Finding
@@ -73,7 +74,9 @@ def _serving_names(resolved: Resolved) -> Iterator[Finding]:
     places = [config.node.get("model") for config in bundle.configs]
     for at in places + [pair.node.get(role) for pair in bundle.pairs for role in ROLES]:
         name = at.text.partition(":")[0]
-        if name not in catalog.models and (model := catalog.served_as(name)):
+        # Without the whole list, a Model of that very name may exist too.
+        absent = "Model" in catalog.listed or not is_resource_name(name)
+        if absent and name not in catalog.models and (model := catalog.served_as(name)):
             message = f"{quote(name)} is the serving name of the Model {model.name}"
             hint = f"Write {model.name}."
             yield bundle.finding(rules.SERVING_NAME, at, message, hint=hint, model=model.name)

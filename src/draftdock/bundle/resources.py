@@ -1,15 +1,25 @@
 """Resources from files and standard input, and the Models and profiles that bundles refer to."""
 
+import difflib
 import os
 import sys
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from draftdock.bundle.names import is_resource_name
+from draftdock.bundle.rules import BAD_HEADER, NO_BUNDLE, NO_RESOURCES
 from draftdock.core import container, documents, rules
 from draftdock.core.documents import Node, Source
+from draftdock.core.findings import DraftdockError, Finding
+from draftdock.core.text import quote
 
 API_VERSION = "sambanova.ai/v1alpha1"
 STANDARD_INPUT = "<stdin>"
+
+_KINDS = {
+    kind.lower(): kind for kind in ("Model", "ModelProfile", "ModelBundle", "ModelDeployment")
+}
 
 File = str | os.PathLike[str]
 
@@ -69,8 +79,49 @@ def resources_in(source: Source) -> list[Resource]:
     return [Resource(source.subject, node) for node in nodes]
 
 
-def read_resources(files: Iterable[File]) -> list[Resource]:
-    return [resource for file in files for resource in resources_in(read_source(file))]
+def read_resources(file: File) -> list[Resource]:
+    source = read_source(file)
+    if found := resources_in(source):
+        return found
+    raise NO_BUNDLE.error(source.subject, "The file holds no resource")
+
+
+def read_exports(files: Iterable[File]) -> list[Resource]:
+    """Resources to look things up in. A fault in them means that nothing can be concluded."""
+    try:
+        found = [
+            resource for file in files for resource in resources_in(_filled(read_source(file)))
+        ]
+    except DraftdockError as error:
+        raise DraftdockError(replace(error.finding, unchecked=True)) from None
+    if problem := next(filter(None, map(unrecognised, found)), None):
+        raise DraftdockError(replace(problem, unchecked=True))
+    return found
+
+
+def _filled(source: Source) -> Source:
+    if not source.text.strip():
+        raise NO_RESOURCES.error(source.subject, "The file is empty, as a failed export leaves it")
+    return source
+
+
+def unrecognised(resource: Resource) -> Finding | None:
+    """Why a resource that was meant to be read would be passed over in silence."""
+    node, kind = resource.node, resource.kind
+    likely = difflib.get_close_matches(
+        unicodedata.normalize("NFKC", kind[:80]).lower(), _KINDS, n=1, cutoff=0.85
+    )
+    if node.get("items").items and node.get("items").items[0].get("kind").text:
+        at, message, hint = node.get("kind"), f"The kind of a list is {quote(kind)}", "Write List."
+    elif likely and kind != _KINDS[likely[0]] and resource.is_a(kind):
+        at, message = node.get("kind"), f"The kind is {quote(kind)}"
+        hint = f"Write {_KINDS[likely[0]]}."
+    elif resource.is_a("Model", "ModelProfile") and not is_resource_name(resource.name):
+        at, message = node.get("metadata", "name"), f"The {kind} has no valid metadata.name"
+        hint = "Use lower-case letters, digits and dashes."
+    else:
+        return None
+    return BAD_HEADER.finding(resource.subject, message, hint=hint, line=at.line)
 
 
 def refuse_second_standard_input(files: Iterable[File]) -> None:

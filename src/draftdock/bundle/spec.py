@@ -17,23 +17,6 @@ SPEC_KEYS = frozenset({"modelConfigs", "specDecodingPairs"})
 RETIRED_KINDS = ("Bundle", "BundleTemplate", "BundleDeployment")
 TIER = re.compile(r"[1-9][0-9]{0,8}[kt]?")
 
-_LABEL = r"[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
-_NAME = re.compile(rf"{_LABEL}(?:\.{_LABEL})*")
-
-
-def is_resource_name(text: str) -> bool:
-    """An RFC 1123 subdomain."""
-    return len(text) <= 253 and bool(_NAME.fullmatch(text))
-
-
-def is_namespace(text: str) -> bool:
-    return len(text) <= 63 and bool(re.fullmatch(_LABEL, text))
-
-
-def as_resource_name(text: str) -> str:
-    """How the platform spells a serving name as a resource's: Llama-3.3 becomes llama-3-3."""
-    return re.sub(r"[^a-z0-9]+", "-", text.rsplit("/", 1)[-1].lower()).strip("-")
-
 
 @dataclass(frozen=True)
 class ModelConfig:

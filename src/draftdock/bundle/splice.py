@@ -95,18 +95,18 @@ class Editor:
         """Put a resource before the one at `path`, so that kubectl applies it first."""
         trail, _ = self._follow((*path, "spec"))
         notation, document = self._notation(trail), trail[0]
-        if notation.quoted and len(path) > 1:  # JSON stays one value if it is a list
+        is_json = documents.is_json(self.source.text)
+        if is_json and len(path) > 1:  # JSON stays one value if it is a list
             item = self._follow(path)[0][-1]
             self._container(path).insert(path[-1], resource)
             self._insert_flow(item.start, notation.spread(resource), notation.flow(resource))
             return
         self.expected.insert(path[0], resource)
-        if notation.quoted and not self._has_markers():
+        if is_json:
             lines, start = notation.spread(resource), document.start
         else:
-            lines, start = [*notation.block(resource), "---"], self._line_start(document.start)
-            if self.source.text.startswith("---", start):  # "--- {…}"
-                lines = ["---", *lines[:-1]]
+            lines = [*Notation(notation.step.replace("\t", "  ")).block(resource), "---"]
+            start = self._line_start(document.start)
             # Comments right above the bundle are about the bundle.
             while start and self._line_above(start).lstrip().startswith("#"):
                 start -= len(self._line_above(start))
@@ -222,9 +222,6 @@ class Editor:
                     if step := indent[key.start - self._line_start(key.start) :]:
                         return Notation(step, quoted)
         return Notation(quoted=quoted)
-
-    def _has_markers(self) -> bool:
-        return bool(re.search(r"(?m)^(---|\s*#)", self.source.text))
 
     def _indent(self, mapping: Node) -> str:
         first = mapping.written[0].start

@@ -11,8 +11,9 @@ from draftdock.bundle import rules
 from draftdock.bundle.checks import did_you_mean
 from draftdock.bundle.cluster import Cluster, Connection, connect
 from draftdock.bundle.conditions import Condition, Status, number, read_status, remarks
+from draftdock.bundle.names import is_resource_name
 from draftdock.bundle.resources import Resource, serving_names
-from draftdock.bundle.spec import ROLES, Bundle, is_resource_name
+from draftdock.bundle.spec import ROLES, Bundle
 from draftdock.bundle.table import table
 from draftdock.core.documents import Node
 from draftdock.core.findings import DraftdockError, Finding

@@ -2,6 +2,7 @@
 
 import bisect
 import codecs
+import contextlib
 import json
 import re
 from collections.abc import Iterator, Mapping
@@ -25,7 +26,7 @@ BAD_DOCUMENT = Rule(
     "Resource files are valid YAML or JSON",
     why="kubectl refuses a file that does not parse, and of a repeated key one value is lost. "
     "Files beyond any real size, depth or alias expansion are refused too.",
-    fix="Correct the line. YAML is indented with spaces, never tabs.",
+    fix="Correct the line, and check its indentation.",
 )
 
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
@@ -38,8 +39,15 @@ _WORDS: Mapping[str, bool | None] = {
     for word in words.split(" ")
     for spelling in (str.lower, str.capitalize, str.upper)
 }
-_INTEGER = re.compile(r"[-+]?(?:(0[0-7]{1,21})|0|[1-9][0-9]{0,18}|0x[0-9a-fA-F]{1,16})")
+_INTEGER = re.compile(r"[-+]?(?:(0[0-7]{1,21})|0|[1-9][0-9]{0,18}|0[xob][0-9a-fA-F]{1,64})")
 _FLOAT = re.compile(r"[-+]?(?:\.[0-9]+|[0-9]+(?:\.[0-9]*)?)(?:[eE][-+]?[0-9]+)?")
+_CROWDED_SEPARATOR = re.compile(r"(?m)^---[ \t]*[^\s#]")
+_LIKELY_CAUSES = (
+    (r"(?m)^\s*```", "Remove the lines of backticks, which came with a copy from Markdown."),
+    ("\xa0", "Replace the no-break spaces, which came with a copy from a web page, by spaces."),
+    (r"(?m)^\s*(//|/\*)", "Remove the // or /* comment: JSON has none, and YAML's begin with #."),
+    (r"(?m)^ *\t", "YAML is indented with spaces, never tabs."),
+)
 
 
 class Entry(NamedTuple):
@@ -134,7 +142,10 @@ def decode(data: bytes, subject: str) -> Source:
 
 def parse_source(source: Source) -> list[Node]:
     builder = _Builder(source)
-    events = _json_events if _is_json(source.text) else _yaml_events
+    if crowded := _CROWDED_SEPARATOR.search(source.text):
+        message = "kubectl allows only a comment after ---"
+        raise builder.error(message, builder.line(crowded.start()), "Begin a new line.")
+    events = _json_events if is_json(source.text) else _yaml_events
     try:
         for event, start, end in events(source.text):
             builder.take(event, start, end)
@@ -154,9 +165,11 @@ def plain_scalar(text: str) -> Any:
     """What kubectl makes of an unquoted value."""
     if text in _WORDS:
         return _WORDS[text]
-    if match := _INTEGER.fullmatch(text):
-        return int(text, 8 if match[1] else 0)
-    return float(text) if _FLOAT.fullmatch(text) else text
+    digits = text if text.startswith("_") else text.replace("_", "")
+    if match := _INTEGER.fullmatch(digits):
+        with contextlib.suppress(ValueError):  # such as 0b12
+            return int(digits, 8 if match[1] else 0)
+    return float(digits) if _FLOAT.fullmatch(digits) else text
 
 
 def _yaml_events(text: str) -> Iterator[tuple[Any, int, int]]:
@@ -165,7 +178,7 @@ def _yaml_events(text: str) -> Iterator[tuple[Any, int, int]]:
         yield event, event.start_mark.index, event.end_mark.index
 
 
-def _is_json(text: str) -> bool:
+def is_json(text: str) -> bool:
     """One JSON value, or several in a row as jq writes them."""
     decoder, position = json.JSONDecoder(), 0
     try:
@@ -222,7 +235,7 @@ class _Builder:
             self._add(self._close(self.open.pop(), end))
         elif isinstance(event, yaml.AliasEvent):
             if (named := self.anchors.get(event.anchor or "")) is None:
-                raise self._error(f"The alias *{event.anchor} names no earlier value", line)
+                raise self.error(f"The alias *{event.anchor} names no earlier value", line)
             self._count(named.weight, named.height, line)
             self._add(replace(named, start=start, end=end, line=line, anchor="", alias=True))
         elif isinstance(event, yaml.ScalarEvent):
@@ -259,13 +272,11 @@ class _Builder:
                 self._merge(node, value)
             elif isinstance(key.data, dict | list):
                 message = "A key is itself a mapping or a list, as in an unrendered {{ template }}"
-                raise self._error(
-                    message, key.line, "Render the template first, or quote the text."
-                )
+                raise self.error(message, key.line, "Render the template first, or quote the text.")
             elif (first := node.entries.get(str(key.data))) and not first.merged:
                 message = f"The key {quote(str(key.data))} was given on line {first.key.line} too"
                 hint = "Keep one. If a new resource begins here, put a line of --- before it."
-                raise self._error(message, key.line, hint)
+                raise self.error(message, key.line, hint)
             else:
                 node.entries[str(key.data)] = Entry(key, value)
         node.data = {name: entry.value.data for name, entry in node.entries.items()}
@@ -275,21 +286,21 @@ class _Builder:
         """In kubectl the first of several mappings wins, and "<<" overrides the keys above it."""
         for other in reversed(value.items if isinstance(value.data, list) else [value]):
             if not isinstance(other.data, dict):
-                raise self._error('"<<" must be followed by a mapping', other.line)
+                raise self.error('"<<" must be followed by a mapping', other.line)
             node.entries |= {name: e._replace(merged=True) for name, e in other.entries.items()}
 
-    def _error(self, message: str, line: int | None, hint: str | None = None) -> DraftdockError:
+    def error(self, message: str, line: int | None, hint: str | None = None) -> DraftdockError:
         return BAD_DOCUMENT.error(self.subject, message, hint=hint, line=line)
 
 
 def _syntax_error(source: Source, error: yaml.MarkedYAMLError) -> DraftdockError:
-    mark = error.problem_mark or error.context_mark
-    line = len(_LINE_BREAK.findall(source.text, 0, mark.index)) + 1 if mark else None
-    context = (
-        f" ({error.context}, from line {error.context_mark.line + 1})" if error.context_mark else ""
-    )
+    marks = [mark for mark in (error.context_mark, error.problem_mark) if mark]
+    lines = [len(_LINE_BREAK.findall(source.text, 0, mark.index)) + 1 for mark in marks] or [1]
+    context = f" ({error.context}, from line {lines[0]})" if error.context else ""
     message = f"The file is not valid YAML or JSON: {error.problem}{context}"
-    return BAD_DOCUMENT.error(source.subject, message, line=line)
+    nearby = "\n".join(_LINE_BREAK.split(source.text)[max(0, lines[0] - 2) : lines[-1]])
+    hint = next((hint for pattern, hint in _LIKELY_CAUSES if re.search(pattern, nearby)), None)
+    return BAD_DOCUMENT.error(source.subject, message, hint=hint, line=lines[-1])
 
 
 def _too_much(subject: str, message: str, line: int | None = None) -> DraftdockError:
