@@ -80,7 +80,7 @@ def open_adapter(location: Location) -> Adapter:
 def merge(
     recipes: Mapping[str, Recipe], adapter: Adapter, architecture: Architecture, tied: bool
 ) -> tuple[dict[str, Recipe], list[Finding]]:
-    """The recipes with the adapter in them. The vocabulary may have grown with a saved embedding."""
+    """The recipes with the adapter in them. A saved embedding may have grown the vocabulary."""
     merged = dict(recipes)
     embedding, head = architecture.embedding, architecture.head
     parts: dict[str, dict[str, TensorMeta]] = defaultdict(dict)

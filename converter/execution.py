@@ -173,12 +173,13 @@ def _write(run: Run, stage: Stage, pending: tuple[Shard, ...], mine: Claim) -> N
             raise rules.NO_SPACE.error(run.shown, problem)
         meter = Meter(run.progress, total, total - sum(shard.size for shard in pending))
         stream(pending, lambda shard: StagedShard(stage, shard, confirm), run.workers, meter)
-    except DraftdockError as error:
-        # A bad value or a changed source leaves nothing worth resuming.
-        hopeless = not error.finding.unchecked or error.finding.code == rules.SOURCE_CHANGED.code
-        if run.parts == 1 and (hopeless or not any(stage.folder.glob("*.json"))):
-            stage.remove()
-        if not error.finding.unchecked:
+    except BaseException as error:
+        finding = error.finding if isinstance(error, DraftdockError) else None
+        bad_value = finding is not None and not finding.unchecked
+        changed = finding is not None and finding.code == rules.SOURCE_CHANGED.code
+        if run.parts == 1 and (bad_value or changed or not any(stage.folder.glob("*.json"))):
+            stage.remove()  # nothing is worth resuming
+        if bad_value:
             run.watch.confirm()  # a file that is being rewritten is the likelier cause
         raise
 

@@ -58,7 +58,9 @@ def _closing(run: Run, ending: Ending) -> tuple[str, ...]:
         "waiting": [f"{run.shown} is not published yet: the part that finishes last does that."],
     }[ending.status]
     if run.parts > 1:
-        share = f"Part {run.part}/{run.parts} has {len(run.shards)} of the {len(run.plan.shards)} shards."
+        share = (
+            f"Part {run.part}/{run.parts} has {len(run.shards)} of {len(run.plan.shards)} shards."
+        )
         few = len(run.plan.shards) < run.parts
         lines.insert(0, share + (" A smaller --max_shard_size gives every part work." * few))
     return tuple(lines)

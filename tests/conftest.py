@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import pytest
 
 from draftdock.cli.main import run
+from tests.support.checkpoints import make_checkpoint
 
 # Two test processes share two cores.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
@@ -62,3 +63,42 @@ def cli(capsys):
 @pytest.fixture
 def cli_json(cli):
     return lambda *arguments: cli(*arguments, "--format", "json")
+
+
+@pytest.fixture
+def source(tmp_path):
+    """A tiny sound checkpoint of two shards, for a test to damage."""
+    return make_checkpoint(tmp_path / "source")
+
+
+@pytest.fixture
+def output(tmp_path):
+    return tmp_path / "output"
+
+
+@pytest.fixture
+def convert(cli_json, output):
+    """Convert into `output`, and check the exit code."""
+
+    def invoke(checkpoint, *flags, to=output, expect=0):
+        result = cli_json("convert", "--checkpoint_path", checkpoint, "--output_path", to, *flags)
+        assert result.exit_code == expect, result.out
+        return result
+
+    return invoke
+
+
+@pytest.fixture
+def refused(cli_json, convert, output):
+    """`inspect` and `convert` both fail with this code and these words, and nothing is written."""
+
+    def check(checkpoint, code, *words, expect=1):
+        inspected = cli_json("inspect", checkpoint)
+        assert inspected.exit_code == expect, inspected.out
+        for result in (inspected, convert(checkpoint, expect=expect)):
+            text = result.finding(code)["text"]
+            assert all(str(word) in text for word in words), text
+        assert not list(output.parent.glob(f"*{output.name}*"))
+        return inspected
+
+    return check

@@ -65,6 +65,9 @@ def check_contents(model: Model, scope: str, deep: bool, progress: Progress) -> 
 
     def recorded(model: Model) -> Iterator[Finding]:
         if not deep:
+            if absent := [n for n in (manifest.files if manifest else ()) if n not in store.files]:
+                message = f"In the manifest, but missing: {some(absent)}"
+                yield CHECKSUM.finding(store.location, message, severity="warning")
             raise Skip("weight values are read only with --deep")
         if manifest is None:
             raise Skip("there is no usable manifest")

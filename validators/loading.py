@@ -76,11 +76,11 @@ def with_tokenizer(model: Model, tokenizer_path: Location | None = None) -> Mode
     store = open_store(tokenizer_path) if tokenizer_path else model.checkpoint.store
     findings = list(model.findings)
     release = None
-    if model.config and "tokenizer.json" not in store.files and model.expected:
-        if known := releases.llama3_release(model.config):
-            from draftdock.core.tokenizer import llama3
+    bare = model.config if model.expected and "tokenizer.json" not in store.files else None
+    if bare and (known := releases.llama3_release(bare)):
+        from draftdock.core.tokenizer import llama3
 
-            release = llama3.release(*known)
+        release = llama3.release(*known)
     with _noting(findings, store.location):
         model_type = model.config.model_type if model.config else ""
         tokenizer = read_tokenizer(store, model_type=model_type, release=release)

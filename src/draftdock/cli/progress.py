@@ -24,7 +24,8 @@ def _bar(label: str, unit: str) -> Iterator[Progress]:
     amounts: list[progress.ProgressColumn] = [progress.MofNCompleteColumn()]
     if unit == "bytes":
         amounts = [progress.DownloadColumn(), progress.TransferSpeedColumn()]
-    columns = (label, progress.BarColumn(), *amounts, progress.TimeRemainingColumn())
+    columns = [progress.TextColumn(label), progress.BarColumn(), *amounts]
+    columns.append(progress.TimeRemainingColumn())
     with progress.Progress(*columns, console=console.Console(stderr=True), transient=True) as bar:
         task = bar.add_task(label, visible=False)
         yield lambda done, total: bar.update(task, completed=done, total=total, visible=True)

@@ -6,6 +6,8 @@ from draftdock.core import rules
 from draftdock.core.stores.base import Store
 from draftdock.core.stores.local import open_local
 
+__all__ = ["Location", "Store", "is_remote", "open_store"]
+
 Location = str | os.PathLike[str]
 
 

@@ -8,7 +8,7 @@ import json
 import math
 import struct
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, TypeGuard
 
 from draftdock.core import limits, rules
 from draftdock.core.findings import DraftdockError
@@ -93,7 +93,7 @@ def _tensor(name: str, entry: Any, file: str, data_start: int, path: str) -> Ten
     return TensorMeta(name, dtype, extent.shape, (extent,))
 
 
-def _are_sizes(value: Any) -> bool:
+def _are_sizes(value: Any) -> TypeGuard[list[int]]:
     return isinstance(value, list) and all(type(n) is int and 0 <= n < 1 << 63 for n in value)
 
 

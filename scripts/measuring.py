@@ -1,0 +1,56 @@
+"""Timing whole processes in turns, so that a drifting machine slows every contestant alike."""
+
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+# A child's peak memory starts at its parent's, so a small process of its own launches each one.
+_LAUNCHER = """
+import os, sys, time
+quiet = [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
+began = time.perf_counter()
+child = os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ, file_actions=quiet)
+_, status, usage = os.wait4(child, 0)
+per_mib = 2**20 if sys.platform == "darwin" else 2**10
+print(time.perf_counter() - began, usage.ru_maxrss / per_mib)
+sys.exit(os.waitstatus_to_exitcode(status))
+"""
+
+
+@dataclass(frozen=True)
+class Sample:
+    seconds: float  # the median
+    fastest: float
+    slowest: float
+    peak_mib: float  # the median
+
+
+def interleaved(
+    commands: Mapping[str, Sequence[object]], runs: int, output: Path | None = None
+) -> dict[str, Sample]:
+    """After one round that warms the caches. `output` is removed between runs, untimed."""
+    results: dict[str, list[list[float]]] = {label: [] for label in commands}
+    labels = list(commands)
+    for turn in range(runs + 1):
+        first = turn % len(labels)  # so that nobody always follows the same rival
+        for label in labels[first:] + labels[:first]:
+            if output:
+                shutil.rmtree(output, ignore_errors=True)
+                os.sync()
+            command = [sys.executable, "-S", "-c", _LAUNCHER, *map(str, commands[label])]
+            done = subprocess.run(command, capture_output=True, text=True)
+            if done.returncode:
+                sys.exit(f"{label} exited with {done.returncode}:\n{done.stderr}")
+            results[label] += [list(map(float, done.stdout.split()))] if turn else []
+    samples = {}
+    for label, pairs in results.items():
+        times, peaks = zip(*pairs, strict=True)
+        samples[label] = Sample(
+            statistics.median(times), min(times), max(times), statistics.median(peaks)
+        )
+    return samples

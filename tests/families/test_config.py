@@ -1,0 +1,102 @@
+import pytest
+import transformers
+
+from draftdock.families.registry import all_architectures
+from tests.support.checkpoints import config, edit_json, make_checkpoint, read_json
+
+SCALING = {"factor": 4.0}
+
+
+@pytest.mark.parametrize(
+    "architecture", [a for a in all_architectures() if a.inventory], ids=lambda a: a.model_types[0]
+)
+def test_defaults_are_those_of_transformers(architecture):
+    theirs = transformers.AutoConfig.for_model(architecture.model_types[0]).get_text_config()
+    assert {key: getattr(theirs, key) for key in architecture.defaults} == architecture.defaults
+    assert theirs.tie_word_embeddings == architecture.defaults.get("tie_word_embeddings", False)
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"rope_theta": 1e6, "rope_scaling": SCALING | {"type": "linear"}},
+        {"rope_theta": 1_000_000, "rope_scaling": SCALING | {"rope_type": "linear"}},
+        {
+            "rope_theta": None,
+            "rope_parameters": SCALING | {"rope_type": "linear", "rope_theta": 1e6},
+        },
+        {  # scaling added by hand to what transformers 5 saved
+            "rope_theta": None,
+            "rope_parameters": {"rope_type": "default", "rope_theta": 1e6},
+            "rope_scaling": SCALING | {"type": "linear"},
+        },
+    ],
+)
+def test_every_rope_spelling_is_read_and_both_are_written(source, convert, output, keys):
+    edit_json(source / "config.json", **keys)
+    convert(source)
+    written = read_json(output / "config.json")
+    assert written["rope_theta"] == 1e6
+    assert written["rope_scaling"] == SCALING | {"type": "linear", "rope_type": "linear"}
+    assert written["rope_parameters"] == written["rope_scaling"] | {"rope_theta": 1e6}
+    assert written["dtype"] == written["torch_dtype"] == "bfloat16"
+
+
+@pytest.mark.parametrize("omit", [True, False])
+def test_omitted_and_null_keys_take_the_defaults(tmp_path, convert, output, omit):
+    source = make_checkpoint(tmp_path / "in", config(kv_heads=4, vocab_size=32000))
+    keys = ["head_dim", "num_key_value_heads", "vocab_size", "tie_word_embeddings", "rms_norm_eps"]
+    edit_json(
+        source / "config.json",
+        lambda settings: [settings.pop(key) for key in keys if omit],
+        **dict.fromkeys(keys),
+    )
+    convert(source)
+    assert [read_json(output / "config.json")[key] for key in keys] == [8, 4, 32000, False, 1e-6]
+
+
+def test_a_default_is_checked_against_the_tensors(source, refused):
+    edit_json(source / "config.json", lambda settings: settings.pop("num_key_value_heads"))
+    refused(source, "CKP022", "k_proj", "[16, 32]", "[32, 32]")
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [
+        ("hidden_size", "32"),
+        ("hidden_size", -1),
+        ("num_hidden_layers", 10**9),
+        ("num_attention_heads", 5),
+        ("vocab_size", float("nan")),
+        ("tie_word_embeddings", "false"),
+        ("rope_theta", "1e6"),
+        ("rope_parameters", {"rope_theta": 1.0}),
+        ("rope_scaling", "linear"),
+        ("text_config", 3),
+    ],
+)
+def test_an_unusable_value_is_named(source, refused, key, value):
+    edit_json(source / "config.json", **{key: value})
+    word = {"rope_parameters": "rope_theta", "num_attention_heads": "5"}.get(key, key)
+    refused(source, "CKP014", "config.json", word)
+
+
+def test_a_whole_number_may_be_written_as_a_float(source, convert, output):
+    edit_json(source / "config.json", hidden_size=32.0)
+    convert(source)
+    assert '"hidden_size": 32,' in (output / "config.json").read_text()
+
+
+@pytest.mark.parametrize(
+    ("keys", "warns"),
+    [
+        ({"architectures": ["FSDPLlamaForCausalLM"]}, False),
+        ({"architectures": ["MyLlama"]}, True),
+        ({"auto_map": {"AutoModelForCausalLM": "custom.Model"}}, True),
+    ],
+)
+def test_a_custom_class_is_replaced_with_a_warning(source, convert, output, keys, warns):
+    edit_json(source / "config.json", **keys)
+    assert ("ARC006" in convert(source).codes("warning")) == warns
+    written = read_json(output / "config.json")
+    assert (written["architectures"], "auto_map" in written) == (["LlamaForCausalLM"], False)
