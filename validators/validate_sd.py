@@ -1,6 +1,7 @@
 """`validate-sd`: whether a draft and a target will work together."""
 
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 from draftdock.core import rules
 from draftdock.core.checks import run_checks
@@ -56,9 +57,13 @@ def validate_sd(
     common = of_target + of_draft + run_checks(vocabulary.CHECKS, pair, "pair") + compared
     common += run_checks(alignment.CHECKS, pair, "pair")
 
-    names = {"serving_name": serving_name, "target_profile": target_profile}
-    length = served_length(serving, target, max_seq_len=max_seq_len, **names)
-    served = check_serving(serving, target, draft, draft_profile=draft_profile, **names)
+    deployment: dict[str, Any] = {
+        "max_seq_len": max_seq_len,
+        "serving_name": serving_name,
+        "target_profile": target_profile,
+    }
+    length = served_length(serving, target, **deployment)
+    served = check_serving(serving, target, draft, draft_profile=draft_profile, **deployment)
     judged = {PLATFORM: verdicts.for_platform(pair, common, served, length.tokens, length.source)}
     for name in ENGINES[1:]:
         judged[name] = verdicts.for_open_engine(name, pair, common, served, max_seq_len)

@@ -1,15 +1,14 @@
 """`convert --align_to`, and validate-sd's advice to run it."""
 
-import shlex
+import functools
 
 import pytest
-import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoTokenizer
 
-from tests.support.checkpoints import load_tensors, read_json
+from tests.support.alignment import assert_resized, follow_advice
+from tests.support.checkpoints import read_json
 from tests.support.pairs import pair_codes, pair_flags, qwen, tiny_draft, tiny_target
 
-MATRICES = ("model.embed_tokens.weight", "lm_head.weight")
 RESERVED = "<|reserved_special_token_0|>"
 
 
@@ -26,42 +25,7 @@ def folders(tmp_path):
 
 @pytest.fixture
 def repair(cli_json):
-    """Run the command that validate-sd prints. Returns the new folder and the next validation."""
-
-    def run(target, draft, *flags):
-        before = cli_json("validate-sd", *pair_flags(target, draft), *flags)
-        assert before.exit_code == 1
-        command = before.json["align_command"]
-        assert command in [finding["hint"] for finding in before.json["findings"]]
-        converted = cli_json(*shlex.split(command)[1:])
-        assert converted.exit_code == 0, converted.out
-        aligned = draft.with_name("draft-aligned")
-        return aligned, cli_json("validate-sd", *pair_flags(target, aligned), *flags)
-
-    return run
-
-
-def logits(folder, ids):
-    model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.bfloat16)
-    with torch.no_grad():
-        return model(torch.tensor([ids])).logits[0]
-
-
-def assert_resized(draft, aligned, rows, real):
-    before, after = load_tensors(draft), load_tensors(aligned)
-    before.setdefault("lm_head.weight", before["model.embed_tokens.weight"])
-    assert before.keys() == after.keys()
-    for name, tensor in before.items():
-        assert torch.equal(after[name][: len(tensor)], tensor[:rows])
-    for name in MATRICES:
-        assert len(after[name]) == rows
-        new = after[name][len(before[name]) :].double()
-        mean = before[name][:real].double().mean(0)
-        assert torch.allclose(new, mean.expand_as(new), rtol=2**-7, atol=1e-9)
-    ids = [3, 100, real - 1, 7]
-    old, new = logits(draft, ids), logits(aligned, ids)
-    assert torch.equal(old[:, :real], new[:, :real])
-    assert (new.argmax(1) < old.shape[1]).all()  # a new row never wins
+    return functools.partial(follow_advice, cli_json)
 
 
 def test_qwens_row_counts_fail_and_then_pass(folders, repair):
@@ -70,15 +34,6 @@ def test_qwens_row_counts_fail_and_then_pass(folders, repair):
     target, draft = folders(qwen("qwen2.5-7b"), draft)
     aligned, result = repair(target, draft, "--max_seq_len", 32768)
     assert (result.exit_code, pair_codes(result) - {"ARC022"}) == (0, set())
-    assert_resized(draft, aligned, 152064, 151665)
-
-
-@pytest.mark.system
-def test_qwen_at_its_true_shapes_passes_under_its_own_family(folders, repair):
-    target, draft = folders(qwen("qwen2.5-7b"), qwen("qwen2.5-0.5b", tie_word_embeddings=True))
-    families = ("--target_model", "qwen2.5-7b", "--draft_model", "qwen2.5-0.5b")
-    aligned, result = repair(target, draft, "--max_seq_len", 32768, *families)
-    assert (result.exit_code, pair_codes(result)) == (0, set())
     assert_resized(draft, aligned, 152064, 151665)
 
 

@@ -9,7 +9,7 @@ from draftdock.cli.validate_sd import command
 from draftdock.core.findings import DraftdockError
 from draftdock.validators.pair.verdicts import ENGINES
 from draftdock.validators.validate_sd import validate_sd
-from tests.support.checkpoints import llama3, load_tensors, save_tensors, tensor_shapes
+from tests.support.checkpoints import llama3, load_tensors, save_tensors, tensor_shapes, write_json
 from tests.support.pairs import llama3_files, pair_codes, pair_flags, tiny_draft, tiny_target
 
 
@@ -184,6 +184,21 @@ def test_the_environment_gives_defaults_and_an_empty_value_is_unset(
     assert cli_json("validate-sd", *pair_flags(*pair), *flags).exit_code == 0
     monkeypatch.setenv("SERVER", str(tmp_path / "absent.json"))
     assert cli_json("validate-sd", *pair_flags(*pair), *flags).exit_code == 2
+
+
+def test_the_served_length_and_profiles_come_from_the_server(cli_json, tmp_path):
+    target, draft = tiny_target(), tiny_draft(max_position_embeddings=1024)
+    flags = pair_flags(target.write(tmp_path / "target"), draft.write(tmp_path / "draft"))
+    reply = tmp_path / "models.json"
+    write_json(reply, {"object": "list", "data": [{"id": "ours", "context_length": 1024}]})
+    assert cli_json("validate-sd", *flags, "--server", reply).codes() == {"ARC010"}
+    flags = (*flags, "--server", reply, "--serving_name", "ours")
+    result = cli_json("validate-sd", *flags)
+    assert (result.exit_code, result.json["served_length"]["tokens"]) == (0, 1024)
+    assert "server" in result.json["served_length"]["source"]
+    for flag in ("--target_profile", "--draft_profile"):
+        result = cli_json("validate-sd", *flags, flag, "absent")
+        assert (result.exit_code, '\\"absent\\"' in result.out) == (2, True)
 
 
 def test_both_missing_paths_are_named(cli_json, tmp_path):
