@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from draftdock.core.findings import Finding
-from draftdock.core.text import count
+from draftdock.core.text import count, some
 from draftdock.estimate import rules
 from draftdock.estimate.outcome import Estimate
 from draftdock.estimate.prediction import Prediction, Request
@@ -12,6 +12,7 @@ from draftdock.estimate.prediction import Prediction, Request
 NO_GAIN = 1.05  # less does not repay the memory and upkeep of a second model
 WORTHWHILE = 1.15  # a smaller gain is within the error of the assumed costs
 ENOUGH_PROMPTS = 10
+_RUN = 8
 
 
 class Recommendation(NamedTuple):
@@ -43,6 +44,11 @@ def judge(estimate: Estimate) -> Iterator[Finding]:
     if len(estimate.examples) < ENOUGH_PROMPTS:
         message = f"The intervals rest on only {count(len(estimate.examples), 'prompt')}"
         yield rules.FEW_PROMPTS.finding(estimate.examples[0].prompt.source, message)
+    if looping := [example.prompt for example in estimate.examples if _loops(example.answer)]:
+        lines = [prompt.line for prompt in looping if prompt.line]
+        message = f"Repetition makes up most of {count(len(looping), 'answer')}, raising the rate"
+        message += f" (line {some(lines, 5)})" if lines else ""
+        yield rules.LOOPING.finding(looping[0].source, message, lines=lines)
     if best.speedup < NO_GAIN:
         message = f"At draft length {best.gamma}, the predicted speed-up is {times(best.speedup)}"
         yield rules.SLOWER.finding(best.draft, message, speedup=best.speedup)
@@ -53,6 +59,12 @@ def judge(estimate: Estimate) -> Iterator[Finding]:
         )
         yield rules.PREFILL_OUTWEIGHS.finding(best.draft, message, speedup=best.request_speedup)
     yield from _gates(estimate)
+
+
+def _loops(answer: tuple[int, ...]) -> bool:
+    """Whether most runs of a few tokens have stood in the answer before."""
+    runs = [answer[end - _RUN : end] for end in range(_RUN, len(answer) + 1)]
+    return len(set(runs)) < len(runs) / 2
 
 
 def _gates(estimate: Estimate) -> Iterator[Finding]:
@@ -78,22 +90,21 @@ def _below(value: float, least: float) -> str:
 
 def recommend(estimate: Estimate) -> Recommendation:
     best = estimate.best
-    avoid = f"Do not use {best.draft} at draft length {best.gamma}."
-    if len(estimate.drafts) > 1:
-        avoid = f"Use none of these drafts at draft length {best.gamma}."
+    name = best.draft if len(estimate.drafts) == 1 else f"even the best draft, {best.draft},"
     figures = (
         f"The target accepts {best.acceptance_rate:.0%} of its tokens, which predicts "
         f"{times(best.speedup)} in decoding and {times(best.request_speedup)} for a request of "
         f"{lengths(estimate.request)}."
     )
-    if len(estimate.drafts) > 1:
-        figures = f"The best is {best.draft}. {figures}"
+    if not best.at(best.gamma).compiled:
+        figures += f" The platform does not usually compile length {best.gamma}."
     reason = " ".join(filter(None, (figures, _other_length(best))))
     if best.speedup < NO_GAIN:
         slower = "slower" if best.speedup < 1 else "hardly faster"
-        return Recommendation("avoid", avoid, f"Serving would be {slower}. {reason}")
+        headline = f"Do not use {name} at draft length {best.gamma}."
+        return Recommendation("avoid", headline, f"Serving is predicted to be {slower}. {reason}")
     if best.request_speedup <= 1:
-        headline = f"Do not use speculation for requests of {lengths(estimate.request)}."
+        headline = f"Do not use {name} for requests of {lengths(estimate.request)}."
         return Recommendation("avoid", headline, f"Such short answers lose time. {reason}")
     if any(_gates(estimate)):
         headline = f"Do not use {best.draft}: it misses the minimum that you set."

@@ -12,6 +12,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from draftdock.core.container import cpu_limit
 from draftdock.core.findings import DraftdockError
 from draftdock.core.progress import Progress
 from draftdock.core.rules import EXTRA_MISSING
@@ -23,6 +24,7 @@ from draftdock.validators.model import Model
 # Keys that name code to fetch (a hub kernel is code), or that describe how tensors were stored.
 _DROPPED_KEYS = ("auto_map", "quantization_config", "transformers_weights", "dtype", "torch_dtype")
 _DROPPED_PARTS = ("_implementation", "output_attentions", "output_hidden_states", "return_dict")
+_IMAGE_PARTS = ("vision_model.", "multi_modal_projector.")  # a text-only class leaves them out
 _EXPERT_COUNTS = ("num_local_experts", "n_routed_experts", "num_experts")
 _EXPERTS_PER_TOKEN = ("num_experts_per_tok", "top_k_experts", "experts_per_token")
 
@@ -60,6 +62,8 @@ def running(subject: str) -> Iterator[None]:
     verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity(logging.CRITICAL)
     logging.disable_progress_bar()
+    threads = torch.get_num_threads()
+    torch.set_num_threads(min(threads, cpu_limit()))  # torch does not see a container's quota
     try:
         with warnings.catch_warnings(action="ignore"):
             yield
@@ -72,6 +76,7 @@ def running(subject: str) -> Iterator[None]:
         message = f"transformers cannot run the model: {type(error).__name__}: {words}"
         raise CANNOT_RUN.error(subject, message) from error
     finally:
+        torch.set_num_threads(threads)
         logging.set_verbosity(verbosity)
         if bars:
             logging.enable_progress_bar()
@@ -149,10 +154,11 @@ def load(model: Model, plan: Blueprint, device: str, dtype: str, progress: Progr
             ignore_mismatched_sizes=True,  # so that they are listed below
             output_loading_info=True,
         )
+    unused = [name for name in loading["unexpected_keys"] if not name.startswith(_IMAGE_PARTS)]
     problems = {
         "lacks": loading["missing_keys"],
         "has another shape than its config for": [key for key, *_ in loading["mismatched_keys"]],
-        "has no place in its architecture for": loading["unexpected_keys"],
+        "has no place in its architecture for": unused,
     }
     for problem, names in problems.items():
         if names:

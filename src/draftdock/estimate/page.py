@@ -4,10 +4,10 @@ import math
 import re
 from collections.abc import Callable, Iterator, Sequence
 from importlib import resources
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 from draftdock import __version__
-from draftdock.core.findings import Finding
+from draftdock.core.findings import Finding, Severity
 from draftdock.core.text import count, printable, shorten
 from draftdock.estimate import advice, summary
 from draftdock.estimate.outcome import Estimate
@@ -47,7 +47,7 @@ def render_page(estimate: Estimate, findings: Sequence[Finding], decode: Decode)
         ),
     )
     environment.filters |= {
-        "times": lambda value: f"{value:.2f}×",
+        "times": advice.times,
         "percent": lambda value: f"{100 * value:.2f}%",
         "short": _short_number,
         "count": count,
@@ -61,9 +61,8 @@ def render_page(estimate: Estimate, findings: Sequence[Finding], decode: Decode)
         recommendation=advice.recommend(estimate),
         method=summary.method(estimate),
         assumptions=list(summary.assumptions(estimate, best)),
-        request=advice.lengths(estimate.request),
         break_even=advice.break_even(best, estimate.request),
-        findings=findings,
+        findings=sorted(findings, key=lambda finding: get_args(Severity).index(finding.severity)),
         chart=_chart(estimate),
         map=_break_even_map(estimate),
         worst=best.prompts[:WORST_PROMPTS],

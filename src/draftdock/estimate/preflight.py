@@ -17,6 +17,7 @@ from draftdock.estimate.settings import Settings
 from draftdock.estimate.tensors import check_loadable
 from draftdock.validators import tokenizer
 from draftdock.validators.checkpoint import check_model
+from draftdock.validators.family import NO_INVENTORY
 from draftdock.validators.model import Model
 from draftdock.validators.pair import check_tokenizers
 
@@ -38,12 +39,18 @@ def check_models(
         return findings, []
     usable = []
     for draft in drafts:
-        found = check_model(draft, "draft", allow_unchecked=True).findings
+        found = _check_runnable(draft, "draft")
         if sound(draft, found):
             found += tuple(map(_measured_here, check_tokenizers(target, draft).findings))
         usable += [draft] * sound(draft, found)
         findings += [finding for finding in found if finding not in findings]
     return findings, usable
+
+
+def _check_runnable(model: Model, scope: str) -> tuple[Finding, ...]:
+    """An architecture without an inventory is no gap here: loading checks every tensor."""
+    findings = check_model(model, scope, allow_unchecked=True).findings
+    return tuple(finding for finding in findings if finding.code != NO_INVENTORY.code)
 
 
 def _measured_here(finding: Finding) -> Finding:
@@ -56,7 +63,7 @@ def _measured_here(finding: Finding) -> Finding:
 def _check_target(target: Model, unanswered: Sequence[Prompt]) -> Sequence[Finding]:
     weightless = target.checkpoint.weights.format is None
     if target.config is None or (unanswered and not weightless):
-        return check_model(target, "target", allow_unchecked=True).findings
+        return _check_runnable(target, "target")
     if unanswered:
         first = unanswered[0]
         message = (

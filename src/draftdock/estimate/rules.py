@@ -121,6 +121,14 @@ FEW_PROMPTS = Rule(
     why="Resampling a handful of prompts understates how much others would differ.",
     fix="Give 30 or more prompts from real traffic with --prompts.",
 )
+LOOPING = Rule(
+    "EST016",
+    "info",
+    "The target's answers do not repeat themselves",
+    why="A model that is stuck in a loop is easy to predict, which raises the rate above that of "
+    "useful answers.",
+    fix="Read those answers. If real traffic has none like them, leave their prompts out.",
+)
 SLOWER = Rule(
     "EST020",
     "warning",

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
 RESAMPLES = 2000
+_BLOCK = 50  # resamples at a time, which bounds memory
 
 
 def formula_tokens_per_step(acceptance: float, gamma: int) -> float:
@@ -40,10 +41,13 @@ def replay_steps(chances: Sequence[Floats], gamma: int) -> Floats:
 
 
 def resample_ratio(numerators: Floats, denominators: Floats, seed: int) -> Floats:
-    """The ratio of two sums over prompts drawn with replacement. One seed, one set of draws."""
+    """The ratio of two sums over prompts drawn with replacement."""
     generator = np.random.default_rng(seed)
-    draws = (generator.integers(len(numerators), size=len(numerators)) for _ in range(RESAMPLES))
-    return np.array([numerators[draw].sum() / denominators[draw].sum() for draw in draws])
+    prompts = len(numerators)
+    blocks = (
+        generator.integers(prompts, size=(_BLOCK, prompts)) for _ in range(RESAMPLES // _BLOCK)
+    )
+    return np.concatenate([numerators[b].sum(axis=1) / denominators[b].sum(axis=1) for b in blocks])
 
 
 def interval(resampled: Floats) -> tuple[float, float]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -147,8 +148,10 @@ class Trial:
             loaded = network.load(model, plan.blueprint, *plan.placement, progress)
         with self.stage(stages[1], "tokens") as progress, network.running(model.location):
             result = work(loaded, progress)
+        alive = weakref.ref(loaded)
         del loaded
-        gc.collect()
+        if alive() is not None:  # a reference cycle holds it
+            gc.collect()
         torch.cuda.empty_cache()
         return result
 

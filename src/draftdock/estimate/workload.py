@@ -1,5 +1,6 @@
 """Turning prompts and answers into the token ids that the deployed target would see."""
 
+import copy
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -12,7 +13,7 @@ from draftdock.core.tokenizer import chat, runtime
 from draftdock.estimate import rules
 from draftdock.estimate.endpoint import Endpoint, Reply
 from draftdock.estimate.examples import Example, Origin
-from draftdock.estimate.prompts import Prompt
+from draftdock.estimate.prompts import Message, Prompt
 from draftdock.estimate.settings import Settings
 from draftdock.validators.model import Model
 
@@ -105,7 +106,7 @@ class Encoder:
                     "tool_use" if prompt.tools and "tool_use" in templates else "default",
                     {
                         **tokens,
-                        "messages": prompt.messages,
+                        "messages": list(map(_with_parsed_calls, prompt.messages)),
                         "tools": prompt.tools or None,
                         "documents": None,
                         "add_generation_prompt": True,
@@ -127,6 +128,18 @@ class Encoder:
                     error = quote(results[name].error or "", 300)
                     raise _unusable(prompt, f"The target's chat template fails: {error}")
                 yield text
+
+
+def _with_parsed_calls(message: Message) -> Message:
+    """The API writes a tool call's arguments as JSON in a string. Templates expect the object."""
+    try:
+        calls = copy.deepcopy(message["tool_calls"])
+        for function in (call["function"] for call in calls):
+            if isinstance(function["arguments"], str):
+                function["arguments"] = json.loads(function["arguments"])
+    except (LookupError, TypeError, ValueError, RecursionError):
+        return message
+    return {**message, "tool_calls": calls}
 
 
 def _unusable(prompt: Prompt, message: str, hint: str | None = None) -> DraftdockError:
