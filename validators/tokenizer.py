@@ -167,8 +167,11 @@ def _template_renders(model: Model) -> Iterator[Finding]:
     failed = {name: chat for name, chat in chats.items() if chat.text is None}
     plain = [name for name in chats if not CONVERSATIONS[name]["tools"]]
     fatal = [chat for chat in failed.values() if chat.over_limit]
-    if all(name in failed for name in plain):
-        fatal.append(failed[plain[0]])
+    # Each template must render something. One named tool_use gets the conversations with tools.
+    groups = [plain]
+    if "tool_use" in tokenizer.chat_templates:
+        groups.append([name for name in chats if name not in plain])
+    fatal += [failed[group[0]] for group in groups if failed.keys() >= set(group)]
     if fatal:
         message = f"The chat template does not render: {fatal[0].error}"
         yield rules.BAD_TEMPLATE.finding(path, message, error=fatal[0].error)

@@ -135,6 +135,7 @@ def test_a_config_id_needs_a_row(folder, name, key):
         ("{{ messages | nonesuch }}", "error", "nonesuch"),
         ("{{ raise_exception('Ask the vendor') }}", "error", "Ask the vendor"),
         ([{"name": "rag", "template": TINY_TEMPLATE}], "error", "named default"),
+        ({"default": TINY_TEMPLATE, "tool_use": "{% if tools %}"}, "error", "endif"),
         ("{{ 'x' * 10 ** 6 if tools else messages }}", "error", "characters"),
         ("{{ messages[1].content + '' }}", "warning", '"user"'),
         ("{{ tools[0].name + '' if tools else messages }}", "info", '"tools"'),

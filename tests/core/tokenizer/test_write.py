@@ -94,3 +94,8 @@ def test_a_removed_token_is_not_brought_back_by_its_name(tmp_path):
     trimmed = replace(source, added={id: t for id, t in source.added.items() if id < 320})
     assert source.size == 322
     assert len(AutoTokenizer.from_pretrained(write(trimmed, tmp_path / "out"))) == 320
+
+
+def test_a_switch_is_never_taken_for_a_tokens_name(tmp_path):
+    write_json(tiny(tmp_path) / "special_tokens_map.json", {"add_bos_token": "a"})
+    assert b"add_bos_token" not in tokenizer_files(read(tmp_path))["tokenizer_config.json"]

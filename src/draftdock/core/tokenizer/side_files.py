@@ -22,7 +22,7 @@ EXTRA = "additional_special_tokens"
 _DECODER = "added_tokens_decoder"
 _SWITCHES = ("add_bos_token", "add_eos_token", "add_prefix_space", "legacy")
 # Tokens of multimodal models, such as image_token, which templates can use by name.
-_NAMED_TOKEN = re.compile(r"[a-z][a-z0-9_]{0,60}_token")
+_NAMED_TOKEN = re.compile(r"(?!add_)[a-z][a-z0-9_]{0,60}_token")
 
 
 @dataclass(frozen=True)
