@@ -93,6 +93,8 @@ def _describe(metadata: ServingMetadata) -> Iterator[str]:
             yield f"  {name}: {shapes.architecture}, {size} {cite(facts.shapes)}"
         if names := facts.serving_names:
             yield f"    served as: {', '.join(names.value)} {cite(names)}"
+        if archs := facts.model_archs:
+            yield f"    profiles' model_arch: {', '.join(archs.value)} {cite(archs)}"
         if limit := facts.max_sequence_length:
             yield f"    maximum length: {limit.value:,} {cite(limit)}"
         if builds := facts.configurations:

@@ -352,5 +352,8 @@ def _profiles(serving: Serving) -> dict[str, ProfileFacts]:
 
 
 def _names(serving: Serving, family: Family) -> set[str]:
-    served = serving.metadata.families.get(family.name, FamilyFacts()).serving_names
-    return set(map(normal_name, (family.name, *family.aliases, *(served.value if served else ()))))
+    facts = serving.metadata.families.get(family.name, FamilyFacts())
+    stated = [
+        name for fact in (facts.serving_names, facts.model_archs) if fact for name in fact.value
+    ]
+    return set(map(normal_name, (family.name, *family.aliases, *stated)))

@@ -7,6 +7,7 @@ with Server() as server:
 
 import contextlib
 import json
+import os
 import select
 import socket
 import ssl
@@ -16,6 +17,8 @@ from dataclasses import dataclass, field
 from email.message import Message
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlsplit
+
+import pytest
 
 
 @dataclass
@@ -169,3 +172,19 @@ class Server(ThreadingHTTPServer):
             self.closing.set()
             self.shutdown()
             self.server_close()
+
+
+KEY = "sk-7f3a/91c2+d4e5-b6a7"
+
+
+@pytest.fixture
+def server(monkeypatch):
+    """A running server, `KEY` in the environment, none of the machine's proxies, short waits."""
+    for name in list(os.environ):
+        if name.lower().endswith("_proxy") or name.endswith("_CA_BUNDLE"):
+            monkeypatch.delenv(name)
+    monkeypatch.delenv("SSL_CERT_FILE", raising=False)
+    monkeypatch.setenv("SAMBANOVA_API_KEY", KEY)
+    monkeypatch.setattr("draftdock.core.http.client.BACKOFF", 0.001)
+    with Server() as running:
+        yield running

@@ -7,7 +7,7 @@ from draftdock.core.findings import Finding
 
 
 def file_of(finding: Finding) -> Path | None:
-    """The subject as a path, relative to the working folder if inside it; None for a noun or URL."""
+    """The subject as a path, relative if inside the working folder; None for a noun or URL."""
     subject = finding.subject
     if "://" in subject or not subject.isprintable() or subject in ("", "-") or subject[0] == "<":
         return None

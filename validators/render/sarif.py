@@ -71,10 +71,11 @@ def _result(finding: Finding, rule_index: int, report: Report) -> dict[str, Any]
     place: dict[str, Any] = {"artifactLocation": {"uri": uri}}
     if finding.line:
         place["region"] = {"startLine": finding.line}
+    level = "error" if report.policy.counts(finding) else _LEVELS[finding.severity]
     result = {
         "ruleId": finding.code,
         "ruleIndex": rule_index,
-        "level": "error" if report.policy.counts(finding) else _LEVELS[finding.severity],
+        "level": "note" if report.policy.ignores(finding) else level,  # not all read suppressions
         "message": _message(finding),
         "locations": [{"physicalLocation": place}],
         "properties": {"severity": finding.severity, "subject": finding.subject},

@@ -56,6 +56,7 @@ class FamilyFacts(_Record, frozen=True):
 
     shapes: Fact[Shapes] | None = None
     serving_names: Fact[tuple[Name, ...]] | None = None
+    model_archs: Fact[tuple[Name, ...]] | None = None
     max_sequence_length: Fact[Positive] | None = None
     configurations: Fact[tuple[Configuration, ...]] | None = None
     known_drafts: Fact[tuple[Name, ...]] | None = None
