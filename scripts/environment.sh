@@ -1,3 +1,4 @@
+# shellcheck shell=bash
 # Sourced by the other scripts: `use_environment FOLDER [EXTRAS]` installs this clone there.
 # PYTHON picks the interpreter.
 

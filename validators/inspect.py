@@ -69,10 +69,11 @@ def describe(model: Model) -> dict[str, Any]:
 
 
 def one_line(model: Model) -> str:
-    """Such as "llama3-8b, 8.0B parameters, 128,256 tokens, context 131,072"."""
+    """Such as "llama3-8b, 8.0B parameters, vocabulary 128,256, context 131,072"."""
     parts = [model.family.name if model.family else architecture_name(model)]
     if model.parameters:
-        parts.append(f"{text.parameters(model.parameters)} parameters")
+        untied = " once untied" if model.config and model.config.tied and model.expected else ""
+        parts.append(f"{text.parameters(model.parameters)} parameters{untied}")
     if model.config and model.config.vocab_size:
         parts.append(f"vocabulary {model.config.vocab_size:,}")
     if model.config and model.config.context_length:

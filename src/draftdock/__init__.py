@@ -23,8 +23,11 @@ if TYPE_CHECKING:
     from draftdock.estimate.run import estimate_speedup as estimate_speedup
     from draftdock.families.listing import list_families as list_families
     from draftdock.publish.upload import upload as upload
+    from draftdock.serving.probe import probe as probe
     from draftdock.validators.bundle import lint_bundles as lint_bundles
     from draftdock.validators.inspect import inspect_checkpoint as inspect_checkpoint
+    from draftdock.validators.metadata import export_metadata as export_metadata
+    from draftdock.validators.metadata import show_metadata as show_metadata
     from draftdock.validators.render import render_report as render_report
     from draftdock.validators.validate_sd import validate_sd as validate_sd
 
@@ -38,6 +41,9 @@ _MODULES = {
     "bundle_pairs": "bundle.pairs",
     "set_checkpoint": "bundle.edit",
     "bundle_status": "bundle.status",
+    "probe": "serving.probe",
+    "show_metadata": "validators.metadata",
+    "export_metadata": "validators.metadata",
     "list_families": "families.listing",
     "explain": "catalog",
     "render_report": "validators.render",
