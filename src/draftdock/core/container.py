@@ -55,12 +55,11 @@ def cache_folder(
     """Resolve `--cache_location`.
 
     In a container a relative value would vanish with the container's own disk, so it goes on
-    the writable mount that holds the first possible path of `beside`, else on any writable one.
+    the writable mount that holds the first possible path of `beside`, else under the working
+    folder if that is mounted, else on any writable mount.
     """
     if not value:
-        import platformdirs
-
-        return platformdirs.user_cache_path("draftdock")
+        return _default_cache()
     path = Path(os.path.expanduser(value))
     if path.is_absolute() or not in_container():
         return path.absolute()
@@ -68,10 +67,21 @@ def cache_folder(
     writable = [mount for mount in deepest_first if os.access(mount, os.W_OK)]
     for location in beside:
         for mount in writable:
-            if "://" not in str(location) and Path(location).absolute().is_relative_to(mount):
+            if "://" not in str(location) and Path(os.path.abspath(location)).is_relative_to(mount):
                 return mount / path
     lasting = [mount for mount in writable if mount != Path("/tmp")]
-    return lasting[0] / path if len(lasting) == 1 else path.absolute()
+    return lasting[0] / path if lasting and would_vanish(path) else path.absolute()
+
+
+def _default_cache() -> Path:
+    import platformdirs
+
+    folder = platformdirs.user_cache_path("draftdock")
+    existing = next(filter(os.path.exists, (folder, *folder.parents)))
+    # Under --user or --read-only there is no writable home, but runtimes always give /dev/shm.
+    if in_container() and not (folder.is_absolute() and os.access(existing, os.W_OK)):
+        return Path(f"/dev/shm/draftdock-{os.getuid()}")
+    return folder
 
 
 def cpu_limit() -> int:

@@ -125,6 +125,11 @@ def test_a_malformed_token_is_neither_sent_nor_shown(hub, folder, monkeypatch):
     assert hub.token not in repr(finding)
 
 
+def test_an_unreadable_token_file_does_not_bar_public_models(folder, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_TOKEN_PATH", str(folder))
+    assert open_store(ADDRESS).read("model.safetensors", 0, 8) == DATA[:8]
+
+
 def test_the_token_goes_to_the_hub_alone(hub, folder, monkeypatch):
     monkeypatch.setenv("HF_TOKEN", hub.token)
     hub.page_size, hub.next_origin = 1, hub.content_url

@@ -41,7 +41,10 @@ class _Repository:
                 subject, "HF_ENDPOINT is not an http(s) URL", hint="Correct it, or unset it."
             )
         self.host = self.endpoint.split("/")[2].rpartition("@")[2]
-        headers = build_hf_headers(library_name="draftdock", library_version=__version__)
+        try:
+            headers = build_hf_headers(library_name="draftdock", library_version=__version__)
+        except OSError:  # the token's file is in another user's home; public models need none
+            headers = {"user-agent": f"draftdock/{__version__}"}
         self._token = headers.get("authorization", "").removeprefix("Bearer ")
         if not re.fullmatch(r"[!-~]*", self._token):
             message = "The Hugging Face token has characters that no token has"
