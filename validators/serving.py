@@ -1,22 +1,21 @@
 """Rules that judge a pair by the serving metadata, and the length that it is served at."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
 from draftdock.core.checks import Check, Results, Skip, run_checks
 from draftdock.core.findings import Finding, Rule
-from draftdock.core.profiles import SPECULATIVE_DECODING, Profile, coverage, describe_slots
+from draftdock.core.profiles import SPECULATIVE_DECODING, coverage, describe_slots
 from draftdock.core.text import nearest, quote, some
-from draftdock.families.base import Family, Shapes
+from draftdock.families.base import Family
 from draftdock.families.registry import all_architectures, all_families, normal_name
 from draftdock.serving import rules
 from draftdock.serving.cache import PathLike
-from draftdock.serving.format import FamilyFacts, ProfileFacts, ServedModel, embedded
+from draftdock.serving.format import FamilyFacts, embedded
 from draftdock.serving.load import Serving as Serving
 from draftdock.serving.load import load
-from draftdock.serving.profiles import to_profile
+from draftdock.validators.listing import Listing, family_names, known_profiles, sizes_of
 from draftdock.validators.model import Model
 
 NOT_SERVED = Rule(
@@ -69,65 +68,6 @@ class ServedLength(NamedTuple):
     source: str
 
 
-@dataclass(frozen=True)
-class _Side:
-    """One model of the pair, as the metadata sees it."""
-
-    serving: Serving
-    role: str
-    model: Model
-    profile_name: str | None = None
-
-    @property
-    def facts(self) -> FamilyFacts:
-        family = self.model.family
-        return self.serving.metadata.families.get(family.name if family else "", FamilyFacts())
-
-    @property
-    def names(self) -> set[str]:
-        """Keys for everything that this size is called."""
-        family = self.model.family
-        return _names(self.serving, family) if family else set()
-
-    @property
-    def named_profile(self) -> Profile | None:
-        facts = _profiles(self.serving).get(self.profile_name or "")
-        return to_profile(self.profile_name or "", facts) if facts else None
-
-    @property
-    def site_profiles(self) -> list[Profile]:
-        """The site's own profiles for this size, found by model_arch."""
-        metadata, names = self.serving.metadata, self.names
-        if metadata.profiles == embedded().profiles:
-            return []
-        archs = {arch for served in self.served(None) for arch in served.model_archs}
-        return [
-            to_profile(name, facts)
-            for name, facts in _profiles(self.serving).items()
-            if facts.model_arch in archs or normal_name(facts.model_arch) in names
-        ]
-
-    @property
-    def candidates(self) -> list[Profile]:
-        """The named profile, else the site's for this size, else the family's known builds."""
-        if self.profile_name:
-            return [profile] if (profile := self.named_profile) else []
-        if profiles := self.site_profiles:
-            return profiles
-        if not (builds := self.facts.configurations) or not self.model.family:
-            return []
-        drafted = any(each.draft_length for each in builds.value)
-        facts = ProfileFacts("", (SPECULATIVE_DECODING,) if drafted else (), builds.value)
-        return [to_profile(self.model.family.name, facts)]
-
-    def served(self, serving_name: str | None) -> list[ServedModel]:
-        listed = self.serving.metadata.models
-        models, names = listed.value if listed else (), self.names
-        if serving_name:
-            return [each for each in models if serving_name in (each.name, *each.aliases)]
-        return [m for m in models if names & set(map(normal_name, (m.name, *m.aliases)))]
-
-
 def load_serving(
     server: PathLike | None = "embedded",
     cache_location: PathLike | None = None,
@@ -167,7 +107,7 @@ def extra_families(serving: Serving) -> tuple[Family, ...]:
             usual.serving_names,
         ):
             shapes = facts.shapes.value
-            sizes = Shapes(*(getattr(shapes, field) for field in Shapes._fields))
+            sizes = sizes_of(shapes)
             aliases = facts.serving_names.value if facts.serving_names else ()
             built_in = next((f for f in all_families() if f.name == name), None)
             aliases += built_in.aliases if built_in else ()
@@ -187,7 +127,7 @@ def served_length(
     """The length that the draft must reach, and the words that say where it came from."""
     if max_seq_len:
         return ServedLength(max_seq_len, "--max_seq_len")
-    side = _Side(serving, "target", target, target_profile)
+    side = Listing(serving, "target", target, target_profile)
     if (profile := side.named_profile) and profile.max_sequence_length:
         return ServedLength(profile.max_sequence_length, f"the profile {profile.name}")
     if stated := [each for each in side.served(serving_name) if each.context_length]:
@@ -209,7 +149,7 @@ def served_length(
 
 def check_listed(serving: Serving, model: Model, scope: str) -> Results:
     """Is one checkpoint's size in the metadata?"""
-    return run_checks([Check(_listed, (UNLISTED_SIZE,))], _Side(serving, scope, model), scope)
+    return run_checks([Check(_listed, (UNLISTED_SIZE,))], Listing(serving, scope, model), scope)
 
 
 def check_serving(
@@ -223,8 +163,8 @@ def check_serving(
     max_seq_len: int | None = None,
 ) -> Results:
     """Every SRV rule on a pair. Builds beyond `max_seq_len` need not be covered."""
-    of_target = _Side(serving, "target", target, target_profile)
-    of_draft = _Side(serving, "draft", draft, draft_profile)
+    of_target = Listing(serving, "target", target, target_profile)
+    of_draft = Listing(serving, "draft", draft, draft_profile)
     each = [Check(_listed, (UNLISTED_SIZE,)), Check(_named, (rules.UNKNOWN_PROFILE, OTHER_PROFILE))]
     target_only = [
         Check(partial(_served, serving_name=serving_name), (NOT_SERVED,)),
@@ -238,7 +178,7 @@ def check_serving(
     )
 
 
-def _listed(side: _Side) -> Iterator[Finding]:
+def _listed(side: Listing) -> Iterator[Finding]:
     model = side.model
     if not model.config:
         raise Skip("it needs the config")
@@ -254,7 +194,7 @@ def _listed(side: _Side) -> Iterator[Finding]:
         yield UNLISTED_SIZE.finding(model.location, message, severity="info")
 
 
-def _served(side: _Side, serving_name: str | None) -> Iterator[Finding]:
+def _served(side: Listing, serving_name: str | None) -> Iterator[Finding]:
     listed = side.serving.metadata.models
     if not listed:
         raise Skip("the serving metadata has no list of models")
@@ -278,20 +218,20 @@ def _served(side: _Side, serving_name: str | None) -> Iterator[Finding]:
     )
 
 
-def _named(side: _Side) -> Iterator[Finding]:
+def _named(side: Listing) -> Iterator[Finding]:
     if not side.profile_name:
         raise Skip(f"no --{side.role}_profile was given")
     if not (profile := side.named_profile):
-        close = nearest(side.profile_name, _profiles(side.serving), 1)
+        close = nearest(side.profile_name, known_profiles(side.serving), 1)
         yield rules.UNKNOWN_PROFILE.finding(
             side.serving.server,
             f"The serving metadata has no profile {quote(side.profile_name)}. "
-            f"It has {some(sorted(_profiles(side.serving)), 8) or 'none'}",
+            f"It has {some(sorted(known_profiles(side.serving)), 8) or 'none'}",
             hint="".join(f"Did you mean {name}? " for name in close) + rules.UNKNOWN_PROFILE.fix,
         )
         raise Skip("the profile is unknown")
     arch, families = normal_name(profile.model_arch), all_families(extra_families(side.serving))
-    built_for = next((f for f in families if arch in _names(side.serving, f)), None)
+    built_for = next((f for f in families if arch in family_names(side.serving, f)), None)
     if not built_for or not side.model.config:
         raise Skip("it needs the config, and a model_arch that names a known family")
     if built_for.shapes != side.model.config.shapes:
@@ -300,7 +240,7 @@ def _named(side: _Side) -> Iterator[Finding]:
         yield OTHER_PROFILE.finding(side.model.location, message + actual)
 
 
-def _speculative(target: _Side) -> Iterator[Finding]:
+def _speculative(target: Listing) -> Iterator[Finding]:
     if not (profiles := target.candidates):
         raise Skip("no profile or build of the target is known")
     if any(profile.speculative for profile in profiles):
@@ -319,7 +259,7 @@ def _speculative(target: _Side) -> Iterator[Finding]:
         yield NOT_SPECULATIVE.finding(server, message, severity="info")
 
 
-def _covered(target: _Side, draft: _Side, up_to: int | None) -> Iterator[Finding]:
+def _covered(target: Listing, draft: Listing, up_to: int | None) -> Iterator[Finding]:
     compared = [
         (result, of_target, of_draft)
         for of_target in target.candidates
@@ -341,19 +281,7 @@ def _covered(target: _Side, draft: _Side, up_to: int | None) -> Iterator[Finding
         )
 
 
-def _basis(side: _Side) -> str:
+def _basis(side: Listing) -> str:
     by_profile = side.profile_name or side.site_profiles
     fact = side.serving.metadata.profiles if by_profile else side.facts.configurations
     return f" (from {fact.source}, {fact.date})" if fact else ""
-
-
-def _profiles(serving: Serving) -> dict[str, ProfileFacts]:
-    return serving.metadata.profiles.value if serving.metadata.profiles else {}
-
-
-def _names(serving: Serving, family: Family) -> set[str]:
-    facts = serving.metadata.families.get(family.name, FamilyFacts())
-    stated = [
-        name for fact in (facts.serving_names, facts.model_archs) if fact for name in fact.value
-    ]
-    return set(map(normal_name, (family.name, *family.aliases, *stated)))

@@ -163,3 +163,11 @@ def test_a_local_file_adds_a_family_with_its_limit(validate, tmp_path):
     unlisted = [f["subject"] for f in result.json["findings"] if f["code"] == "SRV021"]
     assert unlisted == [str(tmp_path / "draft")]
     assert validate("--server", tmp_path, "--draft_model", "heron").exit_code == 1
+
+
+def test_a_name_given_other_shapes_no_longer_lists_the_built_in_size(check):
+    sizes = ("hidden_size", "intermediate_size", "num_hidden_layers", "head_dim")
+    shapes = dict.fromkeys((*sizes, "num_attention_heads", "num_key_value_heads"), 8)
+    family = {"shapes": {"value": shapes | {"architecture": "llama"}}}
+    found = check({"schema_version": 1, "families": {"llama3-1b": family}})
+    assert list(found) == [("SRV021", "warning")]

@@ -235,7 +235,7 @@ class Client:
             cause: BaseException | None = error
             while cause and not isinstance(cause, ssl.SSLCertVerificationError):
                 cause = cause.__cause__ or cause.__context__
-            if cause:
+            if isinstance(cause, ssl.SSLCertVerificationError):
                 message = f"The certificate is refused: {cause.verify_message}"
                 raise rules.UNTRUSTED.error(self._origin(url), message) from None
             proxy = proxy_for(url)
