@@ -45,7 +45,8 @@ def header_findings(resource: Resource, kind: str) -> Iterator[Finding]:
     for key, valid in (("name", is_resource_name), ("namespace", is_namespace)):
         value = metadata.get(key)
         if value.text and not valid(value.text):
-            hint = f"Use lower-case letters, digits and dashes: {as_resource_name(value.text)[:63]}"
+            example = as_resource_name(value.text)[:63].rstrip("-") or "my-name"
+            hint = f"Use lower-case letters, digits and dashes, as in {example}."
             yield finding(value, f"{quote(value.text)} is not a valid {key}", hint)
 
 

@@ -60,7 +60,7 @@ def set_checkpoint(
     found = [Resource(before.subject, node) for node in documents.flatten(editor.nodes)]
     chosen, config = _choose(before.subject, found, bundle, model, new, source)
     existing = load_existing(resources, cluster, [chosen])
-    resolved = existing.resolve(chosen, found)
+    (resolved,) = existing.resolve([chosen], found)
     status = checkpoint_status or _present_status(config, resolved, new) or "stable"
     checkpoint = {"source": source, "checkpoint_status": status}
     notes: list[Finding] = []

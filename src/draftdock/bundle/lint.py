@@ -1,5 +1,6 @@
 """Checking bundles: on their own, and against the resources that they refer to."""
 
+import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -33,9 +34,14 @@ class Existing:
     namespace: str = ""  # where a bundle goes that names none
     forced: bool = False  # --namespace was given
 
-    def resolve(self, bundle: Bundle, beside: Sequence[Resource]) -> Resolved:
-        own = "" if self.forced else bundle.resource.namespace
-        return Resolved(bundle, Catalog.of(self.resources, beside, own or self.namespace))
+    def resolve(self, bundles: Sequence[Bundle], beside: Sequence[Resource]) -> list[Resolved]:
+        """Each bundle with the catalog of the namespace that it goes to."""
+        catalog = functools.cache(lambda namespace: Catalog.of(self.resources, beside, namespace))
+        own = ("" if self.forced else bundle.resource.namespace for bundle in bundles)
+        return [
+            Resolved(bundle, catalog(namespace or self.namespace))
+            for bundle, namespace in zip(bundles, own, strict=True)
+        ]
 
 
 @dataclass(frozen=True)
@@ -112,7 +118,7 @@ def load_existing(
 
 def lint_resources(found: list[Resource], existing: Existing) -> Linted:
     results = Results((*_check_documents(found), *_check_unique(found)))
-    bundles = tuple(existing.resolve(bundle, found) for bundle in bundles_in(found))
+    bundles = tuple(existing.resolve(bundles_in(found), found))
     for resolved in bundles:
         bundle = resolved.bundle
         own = run_checks(checks.CHECKS, bundle, bundle.label)

@@ -1,6 +1,7 @@
 """What Kubernetes allows as a name."""
 
 import re
+import unicodedata
 
 _LABEL = r"[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
 _NAME = re.compile(rf"{_LABEL}(?:\.{_LABEL})*")
@@ -17,4 +18,5 @@ def is_namespace(text: str) -> bool:
 
 def as_resource_name(text: str) -> str:
     """How the platform spells a serving name as a resource's: Llama-3.3 becomes llama-3-3."""
-    return re.sub(r"[^a-z0-9]+", "-", text.rsplit("/", 1)[-1].lower()).strip("-")
+    letters = (c for c in unicodedata.normalize("NFKD", text) if not unicodedata.combining(c))
+    return re.sub(r"[^a-z0-9]+", "-", "".join(letters).rsplit("/", 1)[-1].lower()).strip("-")

@@ -5,16 +5,16 @@ from typing import Any
 
 from draftdock.bundle import rules
 from draftdock.bundle.cluster import Cluster, connect
+from draftdock.bundle.lint import Existing
 from draftdock.bundle.references import Resolved
 from draftdock.bundle.resources import (
-    Catalog,
     File,
     Resource,
     read_exports,
     refuse_second_standard_input,
     serving_names,
 )
-from draftdock.bundle.spec import RETIRED_KINDS, ROLES, Bundle, Pair, bundles_in
+from draftdock.bundle.spec import RETIRED_KINDS, ROLES, Pair, bundles_in
 from draftdock.bundle.table import table
 from draftdock.core import profiles
 from draftdock.core.report import Report
@@ -38,7 +38,7 @@ def bundle_pairs(
                 found[:0] = connection.list(kind)
             subjects.append(connection.where())
     known = [_profile(resource) for resource in found if resource.is_a("ModelProfile")]
-    bundles = [_bundle(bundle, found) for bundle in bundles_in(found)]
+    bundles = list(map(_bundle, Existing().resolve(bundles_in(found), found)))
     findings = [
         rules.RETIRED.finding(
             resource.subject,
@@ -73,8 +73,8 @@ def _profile(resource: Resource) -> dict[str, Any]:
     }
 
 
-def _bundle(bundle: Bundle, found: list[Resource]) -> dict[str, Any]:
-    resolved = Resolved(bundle, Catalog.of(found, (), bundle.resource.namespace))
+def _bundle(resolved: Resolved) -> dict[str, Any]:
+    bundle = resolved.bundle
     return {
         "name": bundle.label,
         "file": bundle.resource.subject,

@@ -1,6 +1,7 @@
 """Resources from files and standard input, and the Models and profiles that bundles refer to."""
 
 import difflib
+import functools
 import os
 import sys
 import unicodedata
@@ -154,10 +155,11 @@ class Catalog:
 
     def served_as(self, name: str) -> Resource | None:
         """The Model that answers to this serving name or alias."""
-        for model in self.models.values():
-            if name.lower() in (served.lower() for served in serving_names(model)):
-                return model
-        return None
+        return self._by_serving_name.get(name.lower())
+
+    @functools.cached_property
+    def _by_serving_name(self) -> Mapping[str, Resource]:
+        return {name.lower(): m for m in self.models.values() for name in serving_names(m)}
 
 
 def serving_names(model: Resource) -> list[str]:

@@ -298,7 +298,7 @@ def _syntax_error(source: Source, error: yaml.MarkedYAMLError) -> DraftdockError
     lines = [len(_LINE_BREAK.findall(source.text, 0, mark.index)) + 1 for mark in marks] or [1]
     context = f" ({error.context}, from line {lines[0]})" if error.context else ""
     message = f"The file is not valid YAML or JSON: {error.problem}{context}"
-    nearby = "\n".join(_LINE_BREAK.split(source.text)[max(0, lines[0] - 2) : lines[-1]])
+    nearby = "\n".join(_LINE_BREAK.split(source.text)[max(0, lines[0] - 4) : lines[-1]])
     hint = next((hint for pattern, hint in _LIKELY_CAUSES if re.search(pattern, nearby)), None)
     return BAD_DOCUMENT.error(source.subject, message, hint=hint, line=lines[-1])
 
