@@ -54,7 +54,8 @@ def convert(
     _check_arguments(shown, max_shard_size, workers, part)
     output = Path(os.path.realpath(os.path.expanduser(shown)))
     keep_metadata = bool(cache_location) and not dry_run
-    serving = load_serving(server, cache_location, beside=[shown], store=keep_metadata)
+    beside = [path for path in (shown, checkpoint_path, adapter_path, align_to) if path]
+    serving = load_serving(server, cache_location, beside=beside, store=keep_metadata)
     families = extra_families(serving)
     opened = open_model(
         checkpoint_path,

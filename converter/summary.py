@@ -13,8 +13,8 @@ def conversion_report(model: Model, run: Run, ending: Ending) -> Report:
     plan, planned = run.plan, ending.status == "planned"
     total = sum(plan.sizes.values())
     summary = [
-        f"source  {model.location}: {one_line(model)}",
-        f"output  {run.shown}: {size(total)} in {count(len(plan.shards), 'shard')}",
+        f"source  {model.location} ({one_line(model)})",
+        f"output  {run.shown} ({size(total)} in {count(len(plan.shards), 'shard')})",
         *(f"  - {change.description}" for change in plan.changes),
     ]
     data = {

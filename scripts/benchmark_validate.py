@@ -3,21 +3,17 @@
 The checkpoints have Llama 3.1 70B's and 8B's shapes (sparse files, real headers) and Llama 3's
 tokenizer. Whole processes are timed in turn, and their medians compared.
 
-    python scripts/benchmark_validate.py [--runs 7]
+    python -m scripts.benchmark_validate [--runs 7]
 """
 
 import argparse
 import json
 import os
-import statistics
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
-
+from scripts.measuring import interleaved
 from tests.support.checkpoints import llama3, make_checkpoint
 
 BASELINE = """
@@ -34,20 +30,6 @@ def reserialise(path: Path) -> None:
     document = json.loads(path.read_bytes())
     document["model"]["merges"] = [" ".join(pair) for pair in document["model"]["merges"]]
     path.write_text(json.dumps(document, ensure_ascii=False), encoding="utf-8")
-
-
-def seconds(command: list[str]) -> float:
-    start = time.perf_counter()
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
-    if done.returncode:
-        sys.exit(f"A run that should pass exited {done.returncode}:\n{done.stdout}{done.stderr}")
-    return time.perf_counter() - start
-
-
-def medians(commands: list[list[str]], runs: int) -> list[float]:
-    """Interleaved, so that a busy moment costs both alike. The first round warms the caches."""
-    rounds = [[seconds(command) for command in commands] for _ in range(runs + 1)]
-    return [statistics.median(times) for times in zip(*rounds[1:], strict=True)]
 
 
 def main() -> int:
@@ -72,7 +54,8 @@ def main() -> int:
         for name, goal in (("identical", 5), ("other serialisation", 2)):
             if name != "identical":
                 reserialise(draft / "tokenizer.json")
-            fast, slow = medians([ours, baseline], runs)
+            samples = interleaved({"validate-sd": ours, "transformers": baseline}, runs)
+            fast, slow = (sample.seconds for sample in samples.values())
             met = slow / fast >= goal
             missed |= not met
             print(

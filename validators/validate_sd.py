@@ -45,7 +45,8 @@ def validate_sd(
     """
     _check_arguments(engine, max_seq_len)
     paths = (target_checkpoint_path, draft_checkpoint_path)
-    serving = load_serving(server, cache_location, beside=paths, offline=offline, refresh=refresh)
+    beside = (draft_checkpoint_path, target_checkpoint_path)  # the draft's mount is preferred
+    serving = load_serving(server, cache_location, beside=beside, offline=offline, refresh=refresh)
     pair = _open(paths, (target_model, draft_model), extra_families(serving), allow_unchecked)
     target, draft = pair.target, pair.draft
 
@@ -122,7 +123,7 @@ def _open(
 
 def _summary(pair: Pair, chosen: Judgement) -> Iterator[str]:
     for name, model in pair.models:
-        yield f"{name}: {model.location}: {one_line(model)}"
+        yield f"{name}: {model.location} ({one_line(model)})"
     if chosen.served_length:
         yield f"served length: {chosen.served_length:,} tokens ({chosen.length_source})"
 

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from draftdock.bundle.cluster import Cluster as Cluster
     from draftdock.bundle.edit import set_checkpoint as set_checkpoint
     from draftdock.bundle.pairs import bundle_pairs as bundle_pairs
+    from draftdock.bundle.register import NewModel as NewModel
     from draftdock.bundle.status import bundle_status as bundle_status
     from draftdock.catalog import explain as explain
     from draftdock.converter.convert import convert as convert
@@ -52,6 +53,7 @@ _MODULES = {
     "Finding": "core.findings",
     "Rule": "core.findings",
     "DraftdockError": "core.findings",
+    "NewModel": "bundle.register",
     "Cluster": "bundle.cluster",
 }
 

@@ -272,3 +272,14 @@ def test_the_function_checks_its_own_arguments(pair):
 def test_the_command_offers_every_engine():
     (flag,) = (parameter for parameter in command.params if parameter.name == "engine")
     assert tuple(flag.type.choices) == ENGINES
+
+
+def test_in_a_container_a_relative_cache_goes_on_the_draft_s_mount(tmp_path, cli, monkeypatch):
+    target = make_checkpoint(tmp_path / "targets/model", config(layers=24))
+    draft = make_checkpoint(tmp_path / "drafts/model")
+    monkeypatch.setenv("DRAFTDOCK_CONTAINER", "1")
+    monkeypatch.setattr(
+        "draftdock.core.container.user_mounts", lambda: [target.parent, draft.parent]
+    )
+    assert cli("validate-sd", *pair_flags(target, draft), "--cache_location", "kept").exit_code == 0
+    assert list(tmp_path.glob("*/kept")) == [draft.parent / "kept"]

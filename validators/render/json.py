@@ -22,8 +22,8 @@ def render(report: Report) -> str:
         **report.data,
     }
     text = json.dumps(_plain(document), indent=2)
-    # GitHub's runner obeys "##[" anywhere in a log line; the escape parses to the same string.
-    return text.replace("##[", "#\\u0023[") + "\n"
+    # CI runners obey "##[" and "##vso[" anywhere in a log line; the escape parses to the same text.
+    return text.replace("##", "#\\u0023") + "\n"
 
 
 def _finding(finding: Finding, policy: Policy) -> dict[str, Any]:

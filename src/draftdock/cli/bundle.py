@@ -27,7 +27,7 @@ class _Group(click.Group):
         return super().get_command(ctx, cmd_name.replace("_", "-"))
 
 
-@click.group("bundle", cls=_Group, epilog="Example: draftdock bundle lint bundle.yaml")
+@click.group("bundle", cls=_Group, epilog="\b\nExample:\n  draftdock bundle lint bundle.yaml")
 def command() -> None:
     """Lint, edit and watch a ModelBundle.
 
@@ -76,7 +76,9 @@ def _cluster(
     return Cluster(namespace, context, kubeconfig) if asked else None
 
 
-@command.command("lint", epilog="Example: draftdock bundle lint bundle.yaml --namespace sambastack")
+@command.command(
+    "lint", epilog="\b\nExample:\n  draftdock bundle lint bundle.yaml --namespace sambastack"
+)
 @click.argument("files", metavar="FILE...", nargs=-1, required=True)
 @_references
 @click.option(
@@ -112,7 +114,7 @@ def lint(
     )
 
 
-@command.command("pairs", epilog="Example: draftdock bundle pairs --namespace sambastack")
+@command.command("pairs", epilog="\b\nExample:\n  draftdock bundle pairs --namespace sambastack")
 @click.argument("files", metavar="[FILE]...", nargs=-1)
 @_references
 @reports(findings=False)
@@ -172,7 +174,7 @@ def _payload(report: Report, diff: bool) -> bytes:
 
 @command.command(
     "set-checkpoint",
-    epilog="Example: draftdock bundle set-checkpoint bundle.yaml --model draft "
+    epilog="\b\nExample:\n  draftdock bundle set-checkpoint bundle.yaml --model draft "
     "--source gs://models/draft/v1 --in_place",
 )
 @click.argument("file")
@@ -243,7 +245,8 @@ def set_checkpoint(
 
 
 @command.command(
-    "status", epilog="Example: draftdock bundle status my-bundle --namespace sambastack --wait 600"
+    "status",
+    epilog="\b\nExample:\n  draftdock bundle status my-bundle --namespace sambastack --wait 600",
 )
 @click.argument("name")
 @_where

@@ -143,7 +143,7 @@ def test_no_format_lets_a_token_command_a_terminal_or_a_runner(format, token):
     output = render_report(hostile(token), format)
     assert output.replace("\n", "").isprintable()
     assert "##[" not in output
-    assert format == "json" or "##vso[" not in output  # JSON only guards against GitHub's runner
+    assert "##vso[" not in output
     assert len(re.findall(r"(?m)^\s*::", output)) == (format == "github")
 
 
