@@ -30,7 +30,7 @@ def _setting(name: str, kind: Any, metavar: str | None, help: str) -> Callable[[
 
 @click.command("estimate", epilog=_EXAMPLES)
 @options.checkpoint("--target_checkpoint_path", "The target")
-@options.checkpoint("--draft_checkpoint_path", "A draft; repeat it to rank several", multiple=True)
+@options.checkpoint("--draft_checkpoint_path", "A draft (repeatable)", multiple=True)
 @click.option(
     "--prompts",
     metavar="FILE",
