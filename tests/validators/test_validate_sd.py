@@ -9,7 +9,15 @@ from draftdock.cli.validate_sd import command
 from draftdock.core.findings import DraftdockError
 from draftdock.validators.pair.verdicts import ENGINES
 from draftdock.validators.validate_sd import validate_sd
-from tests.support.checkpoints import llama3, load_tensors, save_tensors, tensor_shapes, write_json
+from tests.support.checkpoints import (
+    config,
+    llama3,
+    load_tensors,
+    make_checkpoint,
+    save_tensors,
+    tensor_shapes,
+    write_json,
+)
 from tests.support.pairs import llama3_files, pair_codes, pair_flags, tiny_draft, tiny_target
 
 

@@ -121,6 +121,8 @@ def test_an_index_may_write_dot_slash(source, convert):
         (lambda header: header.replace("BF16", "BF17"), "dtype"),
         (lambda header: header.replace('"pt"', "1"), "__metadata__"),
         (lambda header: header[:30], "JSON"),
+        (lambda header: header.replace('"shape"', '"x": NaN, "shape"'), "JSON"),
+        (lambda header: header.replace('"pt"', r'"\ud800"'), "JSON"),
     ],
 )
 def test_a_malformed_header(source, refused, change, words):

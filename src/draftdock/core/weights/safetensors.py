@@ -10,6 +10,8 @@ import struct
 from collections.abc import Iterable
 from typing import Any, TypeGuard
 
+import msgspec
+
 from draftdock.core import limits, rules
 from draftdock.core.findings import DraftdockError
 from draftdock.core.jsonfile import failed_download
@@ -64,10 +66,11 @@ def _parse(data: bytes, path: str) -> dict[str, Any]:
     if data.count(b'"data_offsets"') > limits.TENSORS:
         raise rules.OVER_LIMIT.error(path, f"The file has over {limits.TENSORS:,} tensors")
     try:
+        msgspec.json.decode(data)  # as strict as the library: no NaN, no lone surrogate
         header = json.loads(data.decode(), object_pairs_hook=unique)
     except RecursionError:
         raise rules.OVER_LIMIT.error(path, "The header is nested too deeply") from None
-    except ValueError as error:
+    except (ValueError, msgspec.DecodeError) as error:
         raise rules.BAD_HEADER.error(path, f"The header is not valid JSON: {error}") from None
     if not isinstance(header, dict):
         raise rules.BAD_HEADER.error(path, "The header is not a JSON object")
