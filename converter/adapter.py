@@ -12,8 +12,9 @@ from draftdock.converter.recipes import LowRank, Recipe
 from draftdock.core.findings import DraftdockError, Finding
 from draftdock.core.jsonfile import read_object
 from draftdock.core.stores import Location, Store, open_store
+from draftdock.core.stores.local import refuse_dangling
 from draftdock.core.text import quote, some
-from draftdock.core.weights.discovery import read_weights_file, refuse_dangling
+from draftdock.core.weights.discovery import read_weights_file
 from draftdock.core.weights.tensors import FLOAT_DTYPES, TensorMeta
 from draftdock.families.base import Architecture
 from draftdock.families.names import standard_name

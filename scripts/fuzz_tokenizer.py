@@ -15,8 +15,6 @@ import time
 import traceback
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
-
 from tests.support.tokenizer_damage import damage, examine, fill, make_seeds
 
 MOST_FAULTS = 10

@@ -1,12 +1,13 @@
 """Whether a checkpoint is in the layout that the platform loads."""
 
+import json
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
 from draftdock.core.checks import Check, Results, Skip, run_checks
 from draftdock.core.findings import Finding, Rule
-from draftdock.core.stores import is_remote
+from draftdock.core.stores import Store, is_remote
 from draftdock.core.text import command, count, some
 from draftdock.core.weights.discovery import is_standard_weights_name
 from draftdock.core.weights.tensors import FLOAT_DTYPES
@@ -14,6 +15,7 @@ from draftdock.families.base import Config
 from draftdock.families.rope import portable_keys
 from draftdock.validators.model import Model
 
+_LOADED_JSON = ("config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json")
 _CONVERT = "Run draftdock convert on the checkpoint."
 TIED_HEAD = Rule(
     "LAY001",
@@ -160,8 +162,16 @@ def _settings(model: Model) -> Iterator[Finding]:
         problems.append('a shard lacks the metadata {"format": "pt"}')
     if model.tokenizer and "tokenizer.json" not in checkpoint.store.files:
         problems.append("there is no tokenizer.json")
+    names = (*_LOADED_JSON, checkpoint.weights.index or "")
+    if marked := [name for name in names if _is_not_plain_utf8(checkpoint.store, name)]:
+        problems.append(f"loaders fail on UTF-16 or a byte-order mark, as in {some(marked)}")
     if problems:
         yield OTHER_SETTINGS.finding(model.location, f"For serving, {'; '.join(problems)}")
+
+
+def _is_not_plain_utf8(store: Store, name: str) -> bool:
+    size = store.files[name].size if name in store.files else 0
+    return size >= 4 and json.detect_encoding(store.read(name, 0, 4)) != "utf-8"
 
 
 _CHECKS = (

@@ -116,7 +116,7 @@ def _within_embedding(model: Model) -> Iterator[Finding]:
         yield finding(list(uses), what, _align_hint(model), "error")
     unused = [id for id in beyond if id not in uses]
     if words := [id for id in unused if not tokenizer.added[id].special]:
-        yield finding(words, "a prompt that contains such a word fails", None, "warning")
+        yield finding(words, "only a prompt that contains such a word fails", None, "info")
     if marks := [id for id in unused if tokenizer.added[id].special]:
         hint = "Nothing, unless prompts will contain such a token."
         yield finding(marks, "text-only serving does not use it", hint, "info")

@@ -44,6 +44,7 @@ def layout_codes(folder):
         (keys(use_cache=False), "LAY007"),
         (keys(torch_dtype="float32"), "LAY007"),
         (without_metadata, "LAY007"),
+        (lambda f: (f / INDEX).write_text((f / INDEX).read_text(), "utf-8-sig"), "LAY007"),
     ],
 )
 def test_each_departure_is_named_and_convert_cures_it(source, convert, output, change, code):

@@ -114,7 +114,7 @@ def test_an_image_token_beyond_the_embedding_is_accepted(folder):
 
 def test_an_added_word_beyond_the_embedding_is_a_warning(folder):
     add(folder, "harbour", special=False)
-    assert found(folder) == {("VOC020", "warning")}
+    assert found(folder) == {("VOC020", "info")}
 
 
 @pytest.mark.parametrize("name", ["config.json", "generation_config.json"])

@@ -98,36 +98,15 @@ class Encoder:
         if prompts and "default" not in templates:
             hint = 'Give the target its chat template, or write the whole text as "prompt".'
             raise _unusable(prompts[0], "The target has no default chat template", hint)
-        tokens = chat.token_variables(self._tokenizer.roles, self._tokenizer.settings)
         for start in range(0, len(prompts), _CHATS_PER_SANDBOX):
             group = prompts[start : start + _CHATS_PER_SANDBOX]
-            jobs = {
-                str(index): (
-                    "tool_use" if prompt.tools and "tool_use" in templates else "default",
-                    {
-                        **tokens,
-                        "messages": list(map(_with_parsed_calls, prompt.messages)),
-                        "tools": prompt.tools or None,
-                        "documents": None,
-                        "add_generation_prompt": True,
-                    },
-                )
-                for index, prompt in enumerate(group)
-            }
-            size = len(json.dumps(jobs))
-            request = {
-                "templates": dict(templates),
-                "jobs": jobs,
-                "seconds": chat.SECONDS + size // 1_000_000,
-                "memory": chat.MEMORY + 16 * size,
-                "characters": chat.CHARACTERS + 2 * size,
-            }
-            results = chat._run_sandbox(json.dumps(request))
-            for name, prompt in zip(jobs, group, strict=True):
-                if (text := results[name].text) is None:
-                    error = quote(results[name].error or "", 300)
+            chats = [(list(map(_with_parsed_calls, p.messages)), p.tools or None) for p in group]
+            renderings = chat.render_prompts(self._tokenizer, chats)
+            for prompt, rendering in zip(group, renderings, strict=True):
+                if rendering.text is None:
+                    error = quote(rendering.error or "", 300)
                     raise _unusable(prompt, f"The target's chat template fails: {error}")
-                yield text
+                yield rendering.text
 
 
 def _with_parsed_calls(message: Message) -> Message:

@@ -2,11 +2,13 @@
 
 import os
 import stat
+from collections.abc import Sequence
 from pathlib import Path
 
 from draftdock.core import container, rules
 from draftdock.core.findings import DraftdockError
 from draftdock.core.stores.base import FileInfo, Listing, Store
+from draftdock.core.text import count
 
 
 class LocalStore(Store):
@@ -98,3 +100,18 @@ def missing_path(location: str, hint: str | None = None) -> DraftdockError:
     return rules.PATH_MISSING.error(
         location, "There is no such file or folder", hint=container.path_hint() or hint
     )
+
+
+def refuse_dangling(store: Store, names: Sequence[str]) -> None:
+    for name in names:
+        if target := store.listing.dangling.get(name):
+            folder = os.path.abspath(store.location)
+            parent = os.path.commonpath([folder, os.path.normpath(os.path.join(folder, target))])
+            levels = os.path.normpath(target).split("/").count("..")
+            place = f"the parent folder {count(levels, 'level')} above this one ({parent})"
+            if os.path.isabs(target):
+                place = f"the folder {os.path.dirname(target)} at the same path"
+            hint = f"Mount or copy {place}, which holds the links' targets. "
+            hint += container.path_hint() or "If they are gone, download the model again."
+            message = f"The link leads to {target}, which is not there"
+            raise rules.DANGLING_LINK.error(store.path(name), message, hint=hint)

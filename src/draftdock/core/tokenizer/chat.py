@@ -8,7 +8,7 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -98,21 +98,42 @@ def render(templates: Mapping[str, str], tokens: Mapping[str, Any]) -> Mapping[s
     if "default" not in templates:
         error = f"none of the templates is named default ({', '.join(sorted(templates))})"
         return dict.fromkeys(CONVERSATIONS, Rendering(None, error))
+    with _lock:
+        job = _job(_request(templates, tokens, CONVERSATIONS))
+    return job.result()
+
+
+def render_prompts(
+    tokenizer: Tokenizer, prompts: Sequence[tuple[list[Any], Any]]
+) -> list[Rendering]:
+    """A user's own messages and tools, each ready for an answer. It needs a default template."""
+    chats = {str(index): _chat(*prompt) for index, prompt in enumerate(prompts)}
+    tokens = token_variables(tokenizer.roles, tokenizer.settings)
+    request = _request(tokenizer.chat_templates, tokens, chats, size=len(json.dumps(chats)))
+    results = _run_sandbox(request)
+    return [results[name] for name in chats]
+
+
+def _request(
+    templates: Mapping[str, str],
+    tokens: Mapping[str, Any],
+    chats: Mapping[str, Mapping[str, Any]],
+    size: int = 0,
+) -> str:
+    """The sandbox's input. The bounds grow with the `size` of a user's conversations."""
     tool_key = "tool_use" if "tool_use" in templates else "default"
-    tokens = dict(sorted(tokens.items()))
+    variables = {**dict(sorted(tokens.items())), "documents": None}
     request = {
         "templates": {key: templates[key] for key in ("default", tool_key)},
         "jobs": {
-            name: (tool_key if chat["tools"] else "default", {**tokens, "documents": None, **chat})
-            for name, chat in CONVERSATIONS.items()
+            name: (tool_key if chat["tools"] else "default", {**variables, **chat})
+            for name, chat in chats.items()
         },
-        "seconds": SECONDS,
-        "memory": MEMORY,
-        "characters": CHARACTERS,
+        "seconds": SECONDS + size // 1_000_000,
+        "memory": MEMORY + 16 * size,
+        "characters": CHARACTERS + 2 * size,
     }
-    with _lock:
-        job = _job(json.dumps(request))
-    return job.result()
+    return json.dumps(request)
 
 
 def render_ahead(templates: Mapping[str, str], tokens: Mapping[str, Any]) -> None:
@@ -166,7 +187,7 @@ def _run_sandbox(request: str) -> dict[str, Rendering]:
         return {name: Rendering(**result) for name, result in json.loads(child.stdout).items()}
     if child.returncode == -signal.SIGPROF:
         slow = Rendering(None, f"it runs for over {SECONDS} seconds", over_limit=True)
-        return dict.fromkeys(CONVERSATIONS, slow)
+        return dict.fromkeys(json.loads(request)["jobs"], slow)
     last_line = child.stderr.decode(errors="replace").strip().rpartition("\n")[2]
     reason = last_line or f"it ended with status {child.returncode}"
     raise NO_SANDBOX.error("chat template", f"The sandbox failed: {reason}")

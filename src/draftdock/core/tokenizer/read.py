@@ -1,6 +1,5 @@
 """Choosing which of a folder's files hold its tokenizer, and reading them."""
 
-import os
 import re
 from dataclasses import replace
 
@@ -8,6 +7,7 @@ from draftdock.core import limits
 from draftdock.core import rules as core_rules
 from draftdock.core.jsonfile import failed_download, read_file
 from draftdock.core.stores.base import Store
+from draftdock.core.stores.local import refuse_dangling
 from draftdock.core.tokenizer import assemble, chat, hf_json, rules, side_files, templates
 from draftdock.core.tokenizer.model import AddedToken, Release, Tokenizer
 from draftdock.core.tokenizer.pipeline import understand
@@ -90,17 +90,10 @@ def _holds_vocabulary(name: str) -> bool:
 
 def _check_links(store: Store) -> None:
     """A missing link would silently change which files are read."""
-    dangling = {n: to for n, to in store.listing.dangling.items() if is_tokenizer_file(n)}
+    names = list(filter(is_tokenizer_file, store.listing.dangling))
     if TOKENIZER_JSON in store.files:
-        dangling = {name: to for name, to in dangling.items() if not _holds_vocabulary(name)}
-    for name, target in dangling.items():
-        folder = os.path.abspath(store.location)
-        parent = os.path.commonpath([folder, os.path.normpath(os.path.join(folder, target))])
-        raise core_rules.DANGLING_LINK.error(
-            store.path(name),
-            f"The file is a link to {target}, which is not there",
-            hint=f"Mount or copy the whole of {parent}, so that the link's target comes too.",
-        )
+        names = [name for name in names if not _holds_vocabulary(name)]
+    refuse_dangling(store, names)
 
 
 def _vocabulary_file(store: Store) -> str | None:

@@ -1,16 +1,16 @@
 """Which files hold the weights, and whether they are all there and agree with their index."""
 
-import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 
-from draftdock.core import container, limits, rules
+from draftdock.core import limits, rules
 from draftdock.core.findings import DraftdockError, Finding
 from draftdock.core.jsonfile import read_object
 from draftdock.core.stores.base import Store
+from draftdock.core.stores.local import refuse_dangling
 from draftdock.core.text import count, quote, some
 from draftdock.core.weights import safetensors
 from draftdock.core.weights.tensors import TensorMeta, WeightsFile
@@ -53,7 +53,7 @@ class Weights:
     files: tuple[WeightsFile, ...] = ()  # those that could be read
     index: str | None = None
     index_has_metadata: bool = True
-    findings: tuple[Finding, ...] = field(default=())
+    findings: tuple[Finding, ...] = ()
 
     @cached_property
     def tensors(self) -> Mapping[str, TensorMeta]:
@@ -136,21 +136,6 @@ def _other_sets(store: Store, used: _Kind, present: Sequence[str]) -> Iterator[F
         mine = some([name for name in present if used.holds(name)], 1)
         message = f"Using {mine}; not reading {some(others)}"
         yield rules.OTHER_WEIGHTS.finding(store.location, message, ignored=others)
-
-
-def refuse_dangling(store: Store, names: Sequence[str]) -> None:
-    for name in names:
-        if target := store.listing.dangling.get(name):
-            folder = os.path.abspath(store.location)
-            parent = os.path.commonpath([folder, os.path.normpath(os.path.join(folder, target))])
-            levels = os.path.normpath(target).split("/").count("..")
-            place = f"the parent folder {count(levels, 'level')} above this one ({parent})"
-            if os.path.isabs(target):
-                place = f"the folder {os.path.dirname(target)} at the same path"
-            hint = f"Mount or copy {place}, which holds the links' targets. "
-            hint += container.path_hint() or "If they are gone, download the model again."
-            message = f"The link leads to {target}, which is not there"
-            raise rules.DANGLING_LINK.error(store.path(name), message, hint=hint)
 
 
 def _read_index(store: Store, name: str) -> tuple[dict[str, str], bool]:
