@@ -18,7 +18,7 @@ from pathlib import Path
 from draftdock import __version__
 
 ROOT = Path(__file__).resolve().parents[2]
-CA_BUNDLE, WHEELS, TORCH_INDEX = "/mnt/ca.crt", "/mnt/wheels", "/mnt/index"
+CA_BUNDLE, WHEELS = "/mnt/ca.crt", "/mnt/wheels"
 
 
 def call(*words):
@@ -92,8 +92,14 @@ class Buildah(Builder):
 
     def __init__(self):
         self._folder = Path(tempfile.mkdtemp(prefix="draftdock-images-"))
-        storage = (f"--root={self._folder}/storage", f"--runroot={self._folder}/run")
-        self._buildah = ("buildah", *storage, "--storage-driver=vfs")
+        # vfs works anywhere, but copies every file for each stage and each container.
+        for driver in ("overlay", "vfs"):
+            place = self._folder / driver
+            storage = (f"--root={place}/storage", f"--runroot={place}/run")
+            self._buildah = ("buildah", *storage, f"--storage-driver={driver}")
+            self._keeps_layers = driver == "overlay"
+            if subprocess.run([*self._buildah, "info"], capture_output=True).returncode == 0:
+                break
         self._containers = {}
         self.base = os.environ.get("BASE_IMAGE")
 
@@ -113,7 +119,7 @@ class Buildah(Builder):
         return tag
 
     def build(self, target=None, wheels=None):
-        options = self.build_arguments(target)
+        options = [*self.build_arguments(target), f"--layers={str(self._keeps_layers).lower()}"]
         if bundle := os.environ.get("PIP_CERT"):
             options += [f"--volume={bundle}:{CA_BUNDLE}:ro", f"--build-arg=PIP_CERT={CA_BUNDLE}"]
         for folder in [wheels] if wheels else os.environ.get("PIP_FIND_LINKS", "").split():
@@ -121,8 +127,9 @@ class Buildah(Builder):
                 index = Path(tempfile.mkdtemp(dir=self._folder))
                 write_index(index, found, f"file://{WHEELS}")
                 options += [f"--volume={folder}:{WHEELS}:ro"]
-                options += [f"--volume={index}:{TORCH_INDEX}:ro"]
-                options += [f"--build-arg=TORCH_INDEX_URL=file://{TORCH_INDEX}"]
+                # A new path each time, so that a layer of other wheels is never reused.
+                options += [f"--volume={index}:/mnt/{index.name}:ro"]
+                options += [f"--build-arg=TORCH_INDEX_URL=file:///mnt/{index.name}"]
                 break
         tag = f"localhost/draftdock:{target or 'latest'}"
         call(*self._buildah, "bud", "--isolation=chroot", *options, "--tag", tag, ".")
@@ -136,13 +143,16 @@ class Buildah(Builder):
 
     def run(self, *arguments):
         given = _docker_run_parser().parse_args(list(map(str, arguments)))
-        if given.image not in self._containers:  # making one copies the whole image
+        if given.image not in self._containers:  # with vfs, making one copies the whole image
             container = call(*self._buildah, "from", given.image)
             self._containers[given.image] = container, self.config(given.image)
         container, config = self._containers[given.image]
         options = [f"--volume={volume}" for volume in given.v] + [f"--env={e}" for e in given.e]
         options += [f"--user={given.user}"] if given.user else []
         options += [f"--tty={str(given.t).lower()}"]
+        memory = Path(tempfile.mkdtemp(dir=self._folder))  # or it would share the host's
+        memory.chmod(0o1777)
+        options += [f"--volume={memory}:/dev/shm"]
         if given.read_only:
             # buildah has no such flag. An ordinary user can write nowhere else in the image.
             assert given.user
@@ -151,7 +161,7 @@ class Buildah(Builder):
         words = [given.entrypoint] if given.entrypoint else config["Entrypoint"]
         if given.name:
             # Only the test of process 1 names its container. chroot isolation has no process 1.
-            options += ["--cap-add=SYS_ADMIN"]
+            options += ["--cap-add=CAP_SYS_ADMIN"]
             words = ["unshare", "--pid", "--fork", *words]
         words = [*words, *(given.words or config["Cmd"])]
         return [*self._buildah, "run", "--isolation=chroot", *options, container, "--", *words]

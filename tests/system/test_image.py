@@ -11,7 +11,6 @@ import string
 import subprocess
 import threading
 import zipfile
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
@@ -56,8 +55,7 @@ def builder():
 
 @pytest.fixture(scope="module")
 def images(builder):
-    with ThreadPoolExecutor() as pool:
-        return dict(zip(("default", "slim"), pool.map(builder.build, (None, "slim")), strict=True))
+    return {"default": builder.build(), "slim": builder.build("slim")}
 
 
 @pytest.fixture
@@ -250,7 +248,8 @@ def test_process_1_stops_on_sigterm(builder, images, work):
         command = builder.run(*options, images["slim"], "validate-sd", *PAIR, "--server", url)
         with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
             try:
-                assert asked.wait(120)
+                while not asked.wait(0.1):
+                    assert process.poll() is None, process.stdout.read()
                 # The docker client passes a signal on; under buildah we find the process.
                 inside = [psutil.Process(process.pid)]
                 if builder.name == "buildah":
