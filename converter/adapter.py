@@ -87,6 +87,8 @@ def merge(
     parts: dict[str, dict[str, TensorMeta]] = defaultdict(dict)
     modules = {}  # a weight's standard name -> its module's name in training
     for name, tensor in adapter.tensors.items():
+        if ".original_module." in name:  # the untrained twin of a module in modules_to_save
+            continue
         match = _PART.fullmatch(name)
         stored = f"{match['module']}.weight" if match else _WRAPPER.sub("", name)
         standard = standard_name(stored, architecture)
@@ -137,6 +139,8 @@ def merge(
 
 
 def _is_listed(weight: str, modules: Any) -> bool:
+    if modules == "all-linear":
+        return weight.endswith("_proj.weight") and ".layers." in weight and "vision" not in weight
     names = modules if isinstance(modules, list) else []
     return any(f".{weight}".endswith(f".{module}.weight") for module in names)
 

@@ -19,6 +19,7 @@ from draftdock.core.progress import Progress, no_progress
 from draftdock.core.report import DEFAULT_POLICY, Policy, Report
 from draftdock.core.rules import USAGE
 from draftdock.core.stores import Location, is_remote, open_store
+from draftdock.validators.contents import ZIP_CHECKSUM
 from draftdock.validators.loading import open_model
 from draftdock.validators.serving import check_listed, extra_families, load_serving
 
@@ -83,7 +84,8 @@ def convert(
         return Report("convert", findings, closing=("Nothing was written.",), policy=policy)
     plan = make_plan(source, side, max_shard_size)
     workers = workers or min(container.cpu_limit(), _MOST_DEFAULT_WORKERS)
-    run = Run(plan, watch(source), output, shown, *part, workers, force, progress)
+    verify = ZIP_CHECKSUM.code not in policy.ignore
+    run = Run(plan, watch(source), output, shown, *part, workers, force, progress, verify)
 
     with writing(shown):
         ending = rehearse(run) if dry_run else execute(run)

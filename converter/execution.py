@@ -21,6 +21,7 @@ from draftdock.core.findings import DraftdockError
 from draftdock.core.parallel import Meter, run_jobs
 from draftdock.core.progress import Progress, no_progress
 from draftdock.core.text import count, size
+from draftdock.validators.contents import damaged_storages
 
 _log = logging.getLogger(__name__)
 _DECIDE = "decide"  # the scope of whoever inspects or publishes the output
@@ -37,6 +38,7 @@ class Run:
     workers: int
     force: bool
     progress: Progress
+    verify_pickles: bool
 
     @property
     def job(self) -> str:
@@ -119,7 +121,7 @@ def _is_done(run: Run, *, alone: bool) -> bool:
     """
 
     def recompute() -> dict[str, str]:
-        _log.info("The source's files have new times; comparing their content with the output")
+        _log.info("The output came from other or newer source files; comparing their content")
         meter = Meter(run.progress, sum(shard.size for shard in run.plan.shards))
         return checksums_without_writing(run.plan.shards, run.workers, meter)
 
@@ -145,11 +147,12 @@ def _sweep_beside(run: Run, work: Path) -> None:
 def _resume(run: Run, work: Path) -> tuple[Stage, tuple[Shard, ...]]:
     for other in staging.other_jobs(work, run.job):
         # Parts that disagree would discard each other's shards and wait for ever.
-        if run.parts > 1 and not run.force and any(other.glob("*.json")):
+        if run.parts > 1 and any(other.glob("*.json")):
             raise rules.BUSY.error(
                 run.shown,
                 "An unfinished conversion of another source, or with other flags, is in the way",
-                hint="Give every part the same shared source and flags. --force discards it.",
+                hint="Give every part the same shared source and flags. If that conversion is "
+                f"abandoned, delete {other}.",
             )
         _log.info("Discarding an unfinished conversion of another source or with other flags")
         shutil.rmtree(other)
@@ -171,6 +174,9 @@ def _write(run: Run, stage: Stage, pending: tuple[Shard, ...], mine: Claim) -> N
     try:
         if problem := lack_of_space(run, pending):
             raise rules.NO_SPACE.error(run.shown, problem)
+        inputs = [each for shard in pending for _, r in shard.tensors for each in r.inputs]
+        if run.verify_pickles and (damage := damaged_storages(inputs, no_progress)):
+            raise DraftdockError(*damage)
         meter = Meter(run.progress, total, total - sum(shard.size for shard in pending))
         stream(pending, lambda shard: StagedShard(stage, shard, confirm), run.workers, meter)
     except BaseException as error:

@@ -27,3 +27,11 @@ class Recipe:
     update: LowRank | None = None
     added_bias: LowRank | None = None  # lora_bias: `b` is added, times the scale
     mean_of_rows: int = 0  # rows beyond the source's are the mean of this many first ones
+
+    @property
+    def inputs(self) -> list[tuple[Store, TensorMeta]]:
+        """Every stored tensor that this one is made from."""
+        found = [(self.store, self.source), (self.store, self.source.scale)]
+        for part in filter(None, (self.update, self.added_bias)):
+            found += [(part.store, tensor) for tensor in (part.a, part.b, part.magnitude)]
+        return [(store, tensor) for store, tensor in found if tensor]

@@ -13,7 +13,7 @@ from draftdock.core.stores import Location, Store
 from draftdock.core.text import count, quote
 from draftdock.core.tokenizer.read import read_tokenizer
 from draftdock.families.base import Family
-from draftdock.validators import family, tokenizer
+from draftdock.validators import family, inventory, tokenizer
 from draftdock.validators.checkpoint import check_weights
 from draftdock.validators.contents import head_differs
 from draftdock.validators.loading import open_model
@@ -46,6 +46,15 @@ def read_source(
     source = Source(model, tuple(findings))
     if not any(finding.severity == "error" for finding in findings):
         source = Source(model, (*findings, *head_differs(model)), _plain_recipes(model))
+    # Whether to merge such an adapter is for the user to say, and --adapter_path says it.
+    source = replace(
+        source,
+        findings=tuple(
+            replace(f, severity="error") if f.code == inventory.ADAPTER_BESIDE.code else f
+            for f in source.findings
+            if f.code != inventory.ADAPTER_BESIDE.code or not adapter_path
+        ),
+    )
     if source.recipes and adapter_path:
         source = _with_adapter(source, adapter_path, own_tokenizer)
     if model.checkpoint.weights.format and (source.recipes or not adapter_path):

@@ -29,9 +29,8 @@ def watch(source: Source) -> Watch:
     checkpoint = source.model.checkpoint
     weights = {checkpoint.store: set(checkpoint.weights.names)}
     for recipe in source.recipes.values():
-        weights.setdefault(recipe.store, set()).add(recipe.source.file)
-        if recipe.update:
-            weights.setdefault(recipe.update.store, set()).add(recipe.update.a.file)
+        for store, tensor in recipe.inputs:
+            weights.setdefault(store, set()).add(tensor.file)
     versions = [(n, store.files[n]) for store, names in weights.items() for n in sorted(names)]
     files = {
         store: tuple(

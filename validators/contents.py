@@ -1,15 +1,16 @@
 """The rules that read every byte: finite weights, and the manifest's checksums."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from draftdock.core import rules
 from draftdock.core.checks import Check, Results, Skip, run_checks
 from draftdock.core.findings import DraftdockError, Finding, Rule
 from draftdock.core.jsonfile import read_file
 from draftdock.core.manifest import MANIFEST, Manifest, is_sealed, read_manifest
-from draftdock.core.progress import Progress
+from draftdock.core.progress import Progress, no_progress
 from draftdock.core.stores.base import Store
 from draftdock.core.text import some
+from draftdock.core.weights.tensors import TensorMeta
 from draftdock.validators.model import Model
 
 NOT_FINITE = Rule(
@@ -35,6 +36,13 @@ HEAD_DIFFERS = Rule(
     "convert keeps the stored head.",
     fix="If the head was trained by itself, set tie_word_embeddings to false.",
 )
+ZIP_CHECKSUM = Rule(
+    "CKP033",
+    "error",
+    "A PyTorch file's tensors match the checksums that were saved with them",
+    why="torch.load does not verify them, so a damaged download loads and gives wrong weights.",
+    fix="Download or copy the file again.",
+)
 
 
 def check_contents(model: Model, scope: str, deep: bool, progress: Progress) -> Results:
@@ -59,6 +67,8 @@ def check_contents(model: Model, scope: str, deep: bool, progress: Progress) -> 
         checksums.update(result.checksums)
         for bad in result.not_finite[:20]:
             yield not_finite(store.path(bad.tensor.file), bad.tensor.name, bad.value, bad.position)
+        stored = [t for file in model.checkpoint.weights.files for t in file.tensors.values()]
+        yield from damaged_storages([(store, tensor) for tensor in stored], no_progress)
         yield from head_differs(model)
         if not model.checkpoint.weights.complete:
             raise Skip("some shards could not be read")
@@ -77,7 +87,7 @@ def check_contents(model: Model, scope: str, deep: bool, progress: Progress) -> 
 
     checks: tuple[Check[Model], ...] = (
         Check(lambda model: damage, (rules.BAD_MANIFEST,)),
-        Check(values, (NOT_FINITE, HEAD_DIFFERS)),
+        Check(values, (NOT_FINITE, HEAD_DIFFERS, ZIP_CHECKSUM)),
         Check(recorded, (CHECKSUM,)),
     )
     return run_checks(checks, model, scope)
@@ -88,6 +98,17 @@ def not_finite(path: str, tensor: str, value: float, position: list[int]) -> Fin
     what = what or f"{value:.8g}, which overflows bfloat16,"
     message = f"{tensor} has {what} at position {position}"
     return NOT_FINITE.finding(path, message, tensor=tensor, position=position)
+
+
+def damaged_storages(
+    tensors: Iterable[tuple[Store, TensorMeta]], progress: Progress
+) -> list[Finding]:
+    from draftdock.core.weights.scan import damaged_tensors
+
+    return [
+        ZIP_CHECKSUM.finding(path, f"{name} fails the checksum that was saved with it", tensor=name)
+        for path, name in damaged_tensors(tensors, progress)[:20]
+    ]
 
 
 def head_differs(model: Model) -> Iterator[Finding]:

@@ -7,7 +7,7 @@ from draftdock.core.checks import Check, Skip
 from draftdock.core.findings import Finding, Rule
 from draftdock.core.text import count, some
 from draftdock.core.weights.tensors import FLOAT_DTYPES, FP8_DTYPES, Shape
-from draftdock.families.quantization import unsupported_kind
+from draftdock.families.quantization import declares_fp8, unsupported_kind
 from draftdock.validators.model import Model
 
 TENSOR_MISSING = Rule(
@@ -48,6 +48,24 @@ WRONG_DTYPE = Rule(
     fix="Use the original bf16, fp16 or fp32 checkpoint, or the FP8 one with its scales and "
     "its quantization_config.",
 )
+NOT_FP8 = Rule(
+    "CKP025",
+    "warning",
+    "A config that says FP8 has FP8 weights",
+    why="Either the model was dequantised and the key is left over, or the weights were only "
+    "widened and their scales lost. The headers are the same in both cases.",
+    fix="If the model answers well in transformers, remove quantization_config. Otherwise use the "
+    "FP8 checkpoint with its scales.",
+)
+ADAPTER_BESIDE = Rule(
+    "CKP026",
+    "warning",
+    "No adapter lies beside the weights",
+    why="transformers applies such an adapter on loading and serving engines do not, and the "
+    "files do not say whether it is merged already. For convert this is an error.",
+    fix="Pass the folder as --adapter_path too, to merge it. If it is merged or unwanted, move its "
+    "files away or pass --ignore CKP026.",
+)
 _LISTED = 50  # names in a finding's details
 
 
@@ -67,7 +85,7 @@ def expected_tensors(model: Model) -> Mapping[str, Shape]:
         raise Skip("the config could not be read")
     if model.expected is None:
         raise Skip("this architecture's tensors are not known")
-    if not model.tensors:
+    if not model.tensors and not model.dropped:
         raise Skip("no weights could be read")
     return model.expected
 
@@ -118,7 +136,11 @@ def _unexpected(model: Model, expected: Mapping[str, Shape]) -> Iterator[Finding
         assert model.architecture
         names = [tensor.name for tensor in extra]
         hint = None
-        if any("lora_" in name for name in names):
+        if any("weight_scale" in name for name in names):
+            hint = (
+                "A scale is never dropped. Use the FP8 checkpoint as it was saved, with its config."
+            )
+        elif any("lora_" in name for name in names):
             hint = "Merge the adapter, or save it by itself and pass it with --adapter_path."
         yield TENSOR_UNEXPECTED.finding(
             model.checkpoint.store.path(extra[0].file),
@@ -160,7 +182,19 @@ def _wrong_dtypes(model: Model, expected: Mapping[str, Shape]) -> Iterator[Findi
         yield WRONG_DTYPE.finding(model.location, some(wrong), tensors=wrong[:_LISTED])
 
 
+def _leftovers(model: Model) -> Iterator[Finding]:
+    checkpoint = model.checkpoint
+    if checkpoint.weights.format and "adapter_config.json" in checkpoint.store.files:
+        path = checkpoint.store.path("adapter_config.json")
+        yield ADAPTER_BESIDE.finding(path, "The folder holds a LoRA adapter beside a whole model")
+    floats = all(tensor.dtype in FLOAT_DTYPES for tensor in model.tensors.values())
+    if floats and checkpoint.weights.complete and declares_fp8(checkpoint.config or {}):
+        message = "The config says that the weights are quantised, but none is"
+        yield NOT_FP8.finding(checkpoint.config_path, message)
+
+
 CHECKS = (
+    Check(_leftovers, (NOT_FP8, ADAPTER_BESIDE)),
     Check(_missing, (TENSOR_MISSING,)),
     Check(_check_tensors, (TENSOR_UNEXPECTED, WRONG_SHAPE, NOT_GATHERED, WRONG_DTYPE)),
 )

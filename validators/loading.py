@@ -7,14 +7,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from draftdock.core import rules
-from draftdock.core.checkpoint import NATIVE_PARAMS, read_checkpoint
+from draftdock.core.checkpoint import GENERATION_CONFIG, NATIVE_PARAMS, read_checkpoint
 from draftdock.core.findings import DraftdockError, Finding
 from draftdock.core.stores import Location, open_store
 from draftdock.core.text import quote
 from draftdock.core.weights.tensors import FP8_DTYPES, TensorMeta
 from draftdock.families import native, quantization, registry, releases
 from draftdock.families.base import ConfigError, Family
-from draftdock.families.config import read_config
+from draftdock.families.config import check_token_ids, read_config
 from draftdock.families.names import standard_name
 from draftdock.families.rope import portable_keys
 from draftdock.validators.model import Model
@@ -65,6 +65,8 @@ def open_weights(
         model = replace(model, architecture=registry.find_architecture(raw))
         with _noting(findings, raw_path):
             model = _with_config(model, raw, extra_families)
+    with _noting(findings, checkpoint.store.path(GENERATION_CONFIG)):
+        check_token_ids(checkpoint.generation_config or {})
     with _noting(findings, raw_path):
         model = _with_standard_tensors(model, raw or {})
     return replace(model, findings=tuple(findings))

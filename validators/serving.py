@@ -61,6 +61,14 @@ OTHER_PROFILE = Rule(
     "only shows when the model is loaded.",
     fix="Name the profile of this checkpoint's size.",
 )
+OTHER_SERVED = Rule(
+    "SRV025",
+    "warning",
+    "The serving name is one of the target's size",
+    why="The served length is taken from the named model. That of another model can let a draft "
+    "with too short a context pass.",
+    fix="Pass the target's own name as --serving_name, or the length as --max_seq_len.",
+)
 
 
 class ServedLength(NamedTuple):
@@ -167,7 +175,7 @@ def check_serving(
     of_draft = Listing(serving, "draft", draft, draft_profile)
     each = [Check(_listed, (UNLISTED_SIZE,)), Check(_named, (rules.UNKNOWN_PROFILE, OTHER_PROFILE))]
     target_only = [
-        Check(partial(_served, serving_name=serving_name), (NOT_SERVED,)),
+        Check(partial(_served, serving_name=serving_name), (NOT_SERVED, OTHER_SERVED)),
         Check(_speculative, (NOT_SPECULATIVE,)),
     ]
     covered = Check(partial(_covered, draft=of_draft, up_to=max_seq_len), (NOT_COVERED,))
@@ -199,6 +207,10 @@ def _served(side: Listing, serving_name: str | None) -> Iterator[Finding]:
     if not listed:
         raise Skip("the serving metadata has no list of models")
     if side.served(serving_name):
+        other = _family_called(side.serving, serving_name or "")
+        if other and side.model.config and other.shapes != side.model.config.shapes:
+            message = f"{serving_name} is a name of {other.name}, but the target has other shapes"
+            yield OTHER_SERVED.finding(side.model.location, message)
         return
     names = [each.name for each in listed.value]
     if serving_name:
@@ -218,6 +230,11 @@ def _served(side: Listing, serving_name: str | None) -> Iterator[Finding]:
     )
 
 
+def _family_called(serving: Serving, name: str) -> Family | None:
+    key, families = normal_name(name), all_families(extra_families(serving))
+    return next((family for family in families if key in family_names(serving, family)), None)
+
+
 def _named(side: Listing) -> Iterator[Finding]:
     if not side.profile_name:
         raise Skip(f"no --{side.role}_profile was given")
@@ -230,8 +247,7 @@ def _named(side: Listing) -> Iterator[Finding]:
             hint="".join(f"Did you mean {name}? " for name in close) + rules.UNKNOWN_PROFILE.fix,
         )
         raise Skip("the profile is unknown")
-    arch, families = normal_name(profile.model_arch), all_families(extra_families(side.serving))
-    built_for = next((f for f in families if arch in family_names(side.serving, f)), None)
+    built_for = _family_called(side.serving, profile.model_arch)
     if not built_for or not side.model.config:
         raise Skip("it needs the config, and a model_arch that names a known family")
     if built_for.shapes != side.model.config.shapes:

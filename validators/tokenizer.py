@@ -36,6 +36,14 @@ CONFIG_ID_BEYOND = Rule(
     why="A model cannot read or produce an id that has no row: it fails to load, or never stops.",
     fix="Set the id to that of the tokenizer's token, or remove it.",
 )
+FEW_TOKENS = Rule(
+    "VOC022",
+    "warning",
+    "The tokenizer fills most of the embedding",
+    why="Real embeddings are padded by a few percent at most. With tokens for under half of the "
+    "rows, the tokenizer is probably another model's.",
+    fix="Use the tokenizer that the model was trained with (--tokenizer_path).",
+)
 
 _ID_KEYS = {"bos_token_id": "BOS", "eos_token_id": "a stop token", "pad_token_id": "the pad token"}
 
@@ -122,6 +130,15 @@ def _within_embedding(model: Model) -> Iterator[Finding]:
         yield finding(marks, "text-only serving does not use it", hint, "info")
 
 
+def _fills_embedding(model: Model) -> Iterator[Finding]:
+    tokenizer, rows = _tokenizer(model), _rows(model)
+    if 2 * tokenizer.size < rows:
+        message = (
+            f"The tokenizer has {count(tokenizer.size, 'id')}, but the embedding has {rows:,} rows"
+        )
+        yield FEW_TOKENS.finding(tokenizer.path, message)
+
+
 def _align_hint(model: Model) -> str:
     """Only added tokens lack rows, so a target's special tokens can replace them."""
     align = command(
@@ -191,6 +208,7 @@ _READING_RULES = (
     rules.MISPLACED_TOKEN,
     rules.WRONG_CLASS,
     rules.BOS_CONFLICT,
+    rules.SPACE_CONFLICT,
     rules.ASSUMED_SPECIALS,
     rules.NOT_UTF8,
 )
@@ -198,6 +216,7 @@ CHECKS: tuple[Check[Model], ...] = (
     Check(_present, (NO_TOKENIZER,)),
     Check(_remarks, _READING_RULES),
     Check(_within_embedding, (BEYOND_EMBEDDING,)),
+    Check(_fills_embedding, (FEW_TOKENS,)),
     Check(_config_ids, (CONFIG_ID_BEYOND,)),
     Check(_template_renders, (rules.BAD_TEMPLATE, rules.NO_SANDBOX)),
 )

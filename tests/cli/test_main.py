@@ -15,6 +15,7 @@ from draftdock.catalog import all_rules
 from draftdock.cli.main import COMMANDS
 from draftdock.cli.main import cli as group
 from scripts.generate_docs import leaves
+from tests.support.checkpoints import folder_bytes
 
 ROOT = Path(__file__).parents[2]
 LEAVES = list(leaves(group, click.Context(group, info_name="draftdock")))
@@ -67,6 +68,21 @@ def test_wrong_usage_still_gives_the_reports_that_were_asked_for(cli_json, tmp_p
 def test_a_report_that_cannot_be_written_is_no_pass(cli_json, source):
     result = cli_json("inspect", source, "--report", f"json={source}/config.json/report.json")
     assert (result.exit_code, result.codes()) == (2, {"RUN004"})
+
+
+@pytest.mark.parametrize("name", ["config.json", "report.json"])
+def test_a_report_is_never_written_into_a_checkpoint(cli, source, name):
+    before = folder_bytes(source)
+    assert cli("inspect", source, "--report", f"json={source / name}").exit_code == 2
+    assert folder_bytes(source) == before
+
+
+def test_a_closed_log_does_not_stop_a_conversion(source, output):
+    reading, writing = os.pipe()
+    os.close(reading)
+    command = [*DRAFTDOCK, "convert", "--checkpoint_path", source, "--output_path", output]
+    assert subprocess.run(command, stderr=writing).returncode == 0
+    os.close(writing)
 
 
 def test_an_internal_fault_is_exit_2_with_no_traceback_or_key(cli_json, source, monkeypatch):

@@ -131,3 +131,28 @@ def test_an_adapter_that_does_not_fit_is_refused(tmp_path, convert, output, dama
 def test_an_adapter_alone_needs_its_base(tmp_path, refused):
     _, lora, _ = train(tmp_path, small_model())
     refused(lora, "CKP003", "base model", "--adapter_path")
+
+
+@pytest.mark.parametrize("tied", [True, False])
+def test_saved_modules_with_a_grown_vocabulary(tmp_path, convert, output, tied):
+    base, lora, adapted = train(tmp_path, small_model(tied=tied), 8, modules_to_save=EMBEDDINGS)
+    convert(base, "--adapter_path", lora)
+    assert_within_one_step(load(output).state_dict(), adapted.merge_and_unload().state_dict())
+
+
+def test_an_adapter_of_a_shallower_model_is_refused(tmp_path, convert):
+    _, lora, _ = train(tmp_path, small_model(), target_modules="all-linear")
+    edit_json(lora / "adapter_config.json", target_modules="all-linear")
+    deeper = save(small_model(num_hidden_layers=4), tmp_path / "deeper")
+    assert "layers.2" in convert(deeper, "--adapter_path", lora, expect=1).finding("CKP087")["text"]
+
+
+def test_an_adapter_beside_its_base_is_never_passed_over(tmp_path, convert, cli_json, output):
+    base, _, adapted = train(tmp_path, small_model())
+    adapted.save_pretrained(base)
+    assert cli_json("inspect", base).codes("warning") == {"CKP026"}
+    assert "--adapter_path" in convert(base, expect=1).finding("CKP026")["hint"]
+    convert(base, "--ignore", "CKP026", to=tmp_path / "unmerged")
+    assert_within_one_step(load_tensors(tmp_path / "unmerged"), load_tensors(base))
+    convert(base, "--adapter_path", base)
+    assert_within_one_step(load_tensors(output), adapted.merge_and_unload().state_dict())

@@ -44,7 +44,7 @@ def quantise(source, case, dtype=torch.float8_e4m3fn):
 def test_fp8_is_dequantised(source, convert, cli_json, output, case):
     meant = quantise(source, case)
     assert "LAY005" in cli_json("inspect", source, "--deep").codes("info")
-    convert(source)
+    assert "CKP025" not in convert(source).codes("warning")
     assert_same_tensors(load(output).state_dict(), meant)
 
 
@@ -74,3 +74,8 @@ def test_a_block_size_is_never_guessed(source, refused):
 def test_a_scale_on_an_unquantised_weight_is_not_dropped(source, refused):
     save_tensors(source, load_tensors(source) | {"lm_head.weight_scale": torch.ones(1)})
     refused(source, "CKP021", "lm_head.weight_scale")
+
+
+def test_a_config_that_says_fp8_over_plain_weights_is_a_warning(source, convert):
+    edit_json(source / "config.json", quantization_config=BLOCKS)
+    assert "CKP025" in convert(source).codes("warning")

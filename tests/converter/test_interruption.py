@@ -242,6 +242,7 @@ def test_parts_publish_once_when_the_last_is_done(
 
 def test_parts_that_disagree_are_refused(source, convert):
     convert(source, *FLAGS, "--part", "0/2")
+    convert(source, "--max_shard_size", "9kB", "--part", "1/2", "--force", expect=2)
     assert convert(source, "--max_shard_size", "9kB", "--part", "1/2", expect=2).codes() == {
         "CKP084"
     }

@@ -179,6 +179,7 @@ def test_a_trainer_s_litter_is_left_and_its_licence_is_copied(source, convert, o
     "rename",
     [
         lambda name: f"module.{name}",
+        lambda name: name.removeprefix("model."),
         lambda name: f"_orig_mod.module.{name}",
         lambda name: f"base_model.model.{name}",
         lambda name: name.replace(".mlp.", "._checkpoint_wrapped_module.mlp."),

@@ -2,7 +2,7 @@ import pytest
 import transformers
 
 from draftdock.families.registry import all_architectures
-from tests.support.checkpoints import config, edit_json, make_checkpoint, read_json
+from tests.support.checkpoints import config, edit_json, make_checkpoint, read_json, write_json
 
 SCALING = {"factor": 4.0}
 
@@ -73,6 +73,9 @@ def test_a_default_is_checked_against_the_tensors(source, refused):
         ("rope_parameters", {"rope_theta": 1.0}),
         ("rope_scaling", "linear"),
         ("text_config", 3),
+        ("eos_token_id", "318"),
+        ("hidden_act", "SiLU"),
+        ("attention_dropout", "n/a"),
     ],
 )
 def test_an_unusable_value_is_named(source, refused, key, value):
@@ -100,3 +103,8 @@ def test_a_custom_class_is_replaced_with_a_warning(source, convert, output, keys
     assert ("ARC006" in convert(source).codes("warning")) == warns
     written = read_json(output / "config.json")
     assert (written["architectures"], "auto_map" in written) == (["LlamaForCausalLM"], False)
+
+
+def test_a_stop_id_written_as_text_is_named(source, refused):
+    write_json(source / "generation_config.json", {"eos_token_id": [313, "999"]})
+    refused(source, "CKP014", "generation_config.json", "eos_token_id")

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from tests.support.checkpoints import edit_json, load_tensors, save_tensors
+from tests.support.checkpoints import config, edit_json, load_tensors, make_checkpoint, save_tensors
 
 UP = "model.layers.1.mlp.up_proj.weight"
 
@@ -82,3 +82,17 @@ def test_ignoring_a_fault_does_not_make_convert_pass(source, convert, output):
     change_tensors(source, {UP: None})
     convert(source, "--ignore", "CKP020", expect=1)
     assert not output.exists()
+
+
+@pytest.mark.parametrize(
+    ("tensors", "code"), [({}, "CKP003"), ({"model.rotary_emb.inv_freq": torch.ones(4)}, "CKP020")]
+)
+def test_a_weights_file_with_no_weights(source, refused, tensors, code):
+    save_tensors(source, tensors)
+    refused(source, code)
+
+
+@pytest.mark.parametrize(("rows", "warnings"), [(641, {"VOC022"}), (640, set())])
+def test_a_tokenizer_for_under_half_the_rows(tmp_path, cli_json, rows, warnings):
+    folder = make_checkpoint(tmp_path, config(vocab_size=rows))
+    assert cli_json("inspect", folder).codes("warning") == warnings

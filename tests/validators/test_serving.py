@@ -171,3 +171,12 @@ def test_a_name_given_other_shapes_no_longer_lists_the_built_in_size(check):
     family = {"shapes": {"value": shapes | {"architecture": "llama"}}}
     found = check({"schema_version": 1, "families": {"llama3-1b": family}})
     assert list(found) == [("SRV021", "warning")]
+
+
+@pytest.mark.parametrize(
+    ("name", "warns"),
+    [("Meta-Llama-3.1-8B-Instruct", True), ("Meta-Llama-3.3-70B-Instruct", False), ("mine", False)],
+)
+def test_a_serving_name_of_another_size_is_noticed(check, name, warns):
+    found = check({"data": [{"id": name, "context_length": 4096}]}, serving_name=name)
+    assert (("SRV025", "warning") in found) == warns

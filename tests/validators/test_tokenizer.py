@@ -112,7 +112,7 @@ def test_an_image_token_beyond_the_embedding_is_accepted(folder):
     assert found(folder) == {("VOC020", "info")}
 
 
-def test_an_added_word_beyond_the_embedding_is_a_warning(folder):
+def test_an_added_word_beyond_the_embedding_is_a_remark(folder):
     add(folder, "harbour", special=False)
     assert found(folder) == {("VOC020", "info")}
 

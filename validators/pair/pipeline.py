@@ -181,6 +181,13 @@ def _contrast(ours: list[canonical.Stage], theirs: list[canonical.Stage]) -> str
 
 def _added_flags(pair: Pair) -> Iterator[Finding]:
     target, draft = pair.sides
+    splitting = [s.name for s in pair.sides if s.tokenizer.settings.get("split_special_tokens")]
+    if len(splitting) == 1:
+        yield ADDED_FLAGS.finding(
+            pair.draft.location,
+            f"Only the {splitting[0]} sets split_special_tokens, so it reads a chat marker's text "
+            "as ordinary tokens",
+        )
     ours, theirs = target.tokenizer.added, draft.tokenizer.added
     ids = sorted(
         id for id in {*ours, *theirs}.difference(pair.changed_ids) if ours.get(id) != theirs.get(id)

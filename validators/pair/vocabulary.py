@@ -64,7 +64,9 @@ def _rows(pair: Pair) -> Iterator[Finding]:
         yield ROWS.finding(
             pair.draft.location,
             f"The draft has {theirs:,} {what} and the target has {ours:,}{cause}",
-            hint="Use a draft that has the target's vocabulary.",
+            hint="For an engine that needs equal sizes, use convert --align_to."
+            if padding_only
+            else "Use a draft that has the target's vocabulary.",
             target_rows=ours,
             draft_rows=theirs,
             padding_only=padding_only,

@@ -1,6 +1,7 @@
 """Progress on standard error: a bar on a terminal, an occasional line in a log."""
 
 import contextlib
+import os
 import sys
 import threading
 import time
@@ -10,6 +11,14 @@ from draftdock.core.progress import Progress
 from draftdock.core.text import size
 
 _LOG_EVERY_SECONDS = 10.0
+
+
+def say(line: str) -> None:
+    """A log that nobody reads any more must not stop the work, nor change the exit code."""
+    try:
+        print(line, file=sys.stderr, flush=True)
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
 
 
 def show_progress(label: str, unit: str = "bytes") -> contextlib.AbstractContextManager[Progress]:
@@ -52,6 +61,6 @@ def _lines(label: str, unit: str) -> Iterator[Progress]:
             amount = f"{done:,} of {total:,} {unit}"
             if unit == "bytes":
                 amount = f"{size(done)} of {size(total)}, {size(speed)}/s"
-            print(f"{label}: {amount}, {(total - done) / speed:.0f} s left", file=sys.stderr)
+            say(f"{label}: {amount}, {(total - done) / speed:.0f} s left")
 
     yield update

@@ -14,8 +14,9 @@ from typing import Any, NoReturn
 
 import click
 
+from draftdock.cli.progress import say
 from draftdock.core import rules
-from draftdock.core.files import write_atomic, writing
+from draftdock.core.files import write_result
 from draftdock.core.findings import DraftdockError
 from draftdock.core.report import Policy, Report
 from draftdock.validators.render import FORMATS, render_report, text
@@ -147,7 +148,7 @@ def _stoppable() -> Iterator[None]:
 
 class _StandardError(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        print(text.inert(record.getMessage()), file=sys.stderr, flush=True)
+        say(text.inert(record.getMessage()))
 
 
 @contextlib.contextmanager
@@ -166,8 +167,7 @@ def _write_files(report: Report, destinations: Destinations) -> Report:
     result = report
     for format, path in destinations:
         try:
-            with writing(path):
-                write_atomic(path, render_report(report, format).encode(errors="backslashreplace"))
+            write_result(path, render_report(report, format).encode(errors="backslashreplace"))
         except DraftdockError as error:
             result = replace(result, findings=result.findings + error.findings)
     return result

@@ -20,7 +20,25 @@ def writing(path: str | os.PathLike[str]) -> Iterator[None]:
         yield
     except OSError as error:
         message = f"Writing failed: {error.strerror or error}"
-        raise rules.CANNOT_WRITE.error(os.fspath(path), message) from None
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        hint = None if full else "Check the path, its permissions and its mount, then run again."
+        raise rules.CANNOT_WRITE.error(os.fspath(path), message, hint=hint) from None
+
+
+def write_result(path: str | os.PathLike[str], data: bytes) -> None:
+    """Write a report or a page, but never among a checkpoint's files."""
+    target = Path(path).expanduser()
+    with writing(path):
+        names = (
+            os.listdir(target.parent)
+            if os.access(target.parent, os.R_OK) and target.parent.is_dir()
+            else []
+        )
+        configured = {"config.json", "params.json", "adapter_config.json"}.intersection(names)
+        if configured and any(name.endswith((".safetensors", ".bin", ".pth")) for name in names):
+            message = "The file would be written into a checkpoint's folder"
+            raise rules.CANNOT_WRITE.error(os.fspath(path), message, hint="Choose another folder.")
+        write_atomic(target, data)
 
 
 def hand_over(path: Path) -> None:
@@ -47,7 +65,7 @@ def make_folder(path: Path, *, shared: bool = False) -> None:
         path.mkdir()
     except FileExistsError:
         if not path.is_dir():
-            raise
+            raise NotADirectoryError(errno.ENOTDIR, f"{path} is a file, not a folder") from None
         return
     hand_over(path)
     if shared:

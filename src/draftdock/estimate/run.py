@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from draftdock.core import container
-from draftdock.core.files import write_atomic, writing
+from draftdock.core.files import write_result
 from draftdock.core.findings import DraftdockError
 from draftdock.core.http import parse_address
 from draftdock.core.report import DEFAULT_POLICY, Policy, Report
@@ -94,8 +94,7 @@ def estimate_speedup(
     if html is not None:
         page = render_page(estimate, findings, workload.Encoder(target).decode)
         try:
-            with writing(html):
-                write_atomic(Path(html).expanduser(), page.encode())
+            write_result(html, page.encode())
             summary.append(f"Page: {os.fspath(html)}")
         except DraftdockError as error:  # the measurement took long, so it is still reported
             findings += error.findings

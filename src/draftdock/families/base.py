@@ -60,7 +60,8 @@ class Architecture:
     defaults: Mapping[str, Any] = field(default_factory=dict)  # for keys that a config omits
     inventory: Callable[[Config], Inventory] | None = None  # every tensor, the head included
     families: tuple[Family, ...] = ()
-    renames: tuple[tuple[str, str], ...] = ()  # (regular expression, replacement), in order
+    # (regular expression, replacement), in order. The default is for a save without the head.
+    renames: tuple[tuple[str, str], ...] = ((r"^(embed_tokens|layers|norm)\.", r"model.\1."),)
     drops: tuple[str, ...] = (r"\.rotary_emb\.inv_freq$",)  # buffers that loaders recompute
     embedding: str = "model.embed_tokens.weight"
     head: str = "lm_head.weight"

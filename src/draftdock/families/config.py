@@ -1,6 +1,7 @@
 """Reading config.json: omitted keys, nulls and a nested text_config."""
 
 import math
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,6 +10,18 @@ from draftdock.core.text import shorten
 from draftdock.families.base import Architecture, Config, ConfigError, Shapes
 
 _CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length")
+# Keys that may be absent or null, each with an example of its kind.
+_OPTIONAL = {
+    **dict.fromkeys(("attention_dropout", "initializer_range", "pretraining_tp"), 0),
+    **dict.fromkeys(("sliding_window", "sliding_window_pattern", "max_window_layers"), 0),
+    **dict.fromkeys(("attn_logit_softcapping", "final_logit_softcapping"), 0),
+    "query_pre_attn_scalar": 0,
+    "use_cache": True,
+    "use_sliding_window": True,
+}
+_ACTIVATIONS = re.compile(
+    r"silu|swish|(quick_)?gelu(_\w+)?|(leaky_|p)?relu[26]?|mish|tanh|sigmoid|linear|laplace|xielu"
+)
 
 
 def section(settings: Mapping[str, Any], key: str) -> Mapping[str, Any]:
@@ -27,6 +40,15 @@ def whole_number(settings: Mapping[str, Any], key: str) -> int | None:
     return int(value)
 
 
+def check_token_ids(settings: Mapping[str, Any]) -> None:
+    """An id written as text would escape every rule on ids, and loaders fail on it."""
+    for key in ("bos_token_id", "eos_token_id", "pad_token_id"):
+        value = settings.get(key)
+        ids = value if isinstance(value, list) else [] if value is None else [value]
+        if any(type(id) is not int for id in ids):
+            raise ConfigError(f"{key} must be a whole number or a list, not {shorten(repr(value))}")
+
+
 def read_config(raw: Mapping[str, Any], architecture: Architecture | None) -> Config:
     """Raises `ConfigError`. Without an inventory, shapes are read only if they are plain."""
     given = section(raw, "text_config") or raw
@@ -37,6 +59,13 @@ def read_config(raw: Mapping[str, Any], architecture: Architecture | None) -> Co
     text = {**defaults, **{k: v for k, v in given.items() if v is not None or k not in defaults}}
     for key, default in defaults.items():
         _check_kind(key, text[key], default)
+        if key.startswith("hidden_act") and not _ACTIVATIONS.fullmatch(text[key]):
+            raise ConfigError(f"{key} {shorten(repr(text[key]))} is no known activation")
+    for key, example in _OPTIONAL.items():
+        if checked and text.get(key) is not None:
+            _check_kind(key, text[key], example)
+    check_token_ids(raw)
+    check_token_ids(given)
     tied = next(
         (s[key] for s in (raw, text) if s.get(key := "tie_word_embeddings") is not None), False
     )

@@ -57,6 +57,10 @@ def unsupported_kind(
     return None
 
 
+def declares_fp8(raw: Mapping[str, Any]) -> bool:
+    return _settings(raw).get("quant_method") in _FP8_METHODS
+
+
 def _settings(raw: Mapping[str, Any]) -> Mapping[str, Any]:
     settings = raw.get("quantization_config") or raw.get("compression_config")
     return settings if isinstance(settings, dict) else {}

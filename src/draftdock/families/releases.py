@@ -76,7 +76,7 @@ def native_config(
             raise rules.AMBIGUOUS_RELEASE.error(path, message)
         window = whole_number(params, "sliding_window")
         return raw | {"max_position_embeddings": context, "sliding_window": window}, []
-    return _with_llama_release(raw, _match(raw, name, params, path), path, named)
+    return _with_llama_release(raw, _match(raw, name, params, path), name, path, named)
 
 
 def _from_params(params: Mapping[str, Any], tensors: Mapping[str, TensorMeta]) -> dict[str, Any]:
@@ -121,7 +121,7 @@ def _match(
 
 
 def _with_llama_release(
-    raw: dict[str, Any], release: NativeRelease, path: str, named: str
+    raw: dict[str, Any], release: NativeRelease, family: str, path: str, named: str
 ) -> tuple[dict[str, Any], list[Finding]]:
     raw = raw | {"max_position_embeddings": release.context_length}
     if release.rope_factor:
@@ -140,8 +140,8 @@ def _with_llama_release(
     note = rules.AMBIGUOUS_RELEASE.finding(
         path,
         f"Read as Llama {release.version} {kind}; the files do not say whether it is a chat model",
-        hint="For a chat model's stop tokens and template, name it in full, as in --model "
-        "llama-3.2-1b-instruct, or pass its config.json with --config_path.",
+        hint=f"For a chat model's stop tokens and template, pass --model {family}-instruct, or "
+        "its config.json with --config_path.",
         severity="info" if instruct or re.search(r"\bbase\b", named.lower()) else "warning",
     )
     return raw | {"bos_token_id": 128000, "eos_token_id": stops}, [note]

@@ -34,7 +34,7 @@ STALE = Rule(
     "The server's metadata is up to date",
     why="An expired cache entry was used, because the server was down or --offline was given. "
     "What is served may have changed since.",
-    fix="Run again, without --offline, when the server can be reached.",
+    fix="Run again when the server can be reached; --offline never asks it.",
 )
 CACHE_UNWRITABLE = Rule(
     "SRV013",

@@ -199,7 +199,7 @@ def test_a_dangling_link_names_the_folder_to_mount(tmp_path, name):
     (snapshot / name).symlink_to("../../blobs/123")
     finding = refusal(snapshot)
     assert finding.code == "CKP011"
-    assert f"{tmp_path}/repository," in finding.hint
+    assert f"({tmp_path}/repository)" in finding.hint
 
 
 def test_a_panic_becomes_a_finding():

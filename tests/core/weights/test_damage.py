@@ -116,6 +116,7 @@ def test_an_index_may_write_dot_slash(source, convert):
     [
         (lambda header: header.replace('"b"', '"a"'), "duplicate"),
         (lambda header: header.replace("[8, 16]", "[4, 12]"), "overlaps"),
+        (lambda header: header.replace("[0, 8]", "[8, 16]"), "overlaps"),
         (lambda header: header.replace("[8, 16]", "[10, 18]"), "gap"),
         (lambda header: header.replace("[4]", "[3]"), "do not fit"),
         (lambda header: header.replace("BF16", "BF17"), "dtype"),
@@ -212,3 +213,12 @@ def test_an_oversized_header_is_refused_unread(source, refused):
 def test_too_many_tensors(source, refused, monkeypatch):
     monkeypatch.setattr(limits, "TENSORS", 20)
     refused(source, "CKP010", "over 20 tensors")
+
+
+def test_damage_inside_a_pickled_tensor_is_found(pickled, cli_json, convert, output):
+    assert cli_json("inspect", pickled, "--deep").exit_code == 0
+    head = torch.load(pickled)["lm_head.weight"].view(torch.uint8).numpy().tobytes()
+    pickled.write_bytes(pickled.read_bytes().replace(head[:64], bytes(64)))
+    for result in (cli_json("inspect", pickled, "--deep"), convert(pickled, expect=1)):
+        assert "lm_head.weight" in result.finding("CKP033")["message"]
+    assert not output.exists()

@@ -185,3 +185,32 @@ def test_a_decoder_that_writes_the_same_is_only_information(validate, target, dr
 
 def test_shrinking_keeps_only_what_matters():
     assert shrink("a long text with x here and y there", lambda t: "x" in t and "y" in t) == "xy"
+
+
+def test_split_special_tokens_must_agree(validate, target, draft):
+    draft.settings["split_special_tokens"] = True
+    assert pair_codes(validate(target, draft)) == {"TOK015"}
+    target.settings["split_special_tokens"] = True
+    assert pair_codes(validate(target, draft)) == set()
+
+
+@pytest.mark.parametrize(
+    ("loader", "asked", "errors", "warned"),
+    [
+        ("GPT2Tokenizer", True, {"TOK007"}, True),
+        ("GPT2Tokenizer", False, set(), False),
+        ("PreTrainedTokenizerFast", True, set(), True),
+    ],
+)
+def test_a_prefix_space_in_the_settings_counts(
+    validate, target, draft, loader, asked, errors, warned
+):
+    draft.settings |= {"tokenizer_class": loader, "add_prefix_space": asked}
+    result = validate(target, draft)
+    assert (result.codes(), "TOK060" in result.codes("warning")) == (errors, warned)
+
+
+@pytest.mark.parametrize("content", ["m.content | trim", "m.content.split('</think>')[-1]"])
+def test_templates_that_differ_only_on_untidy_content(validate, target, draft, content):
+    draft.settings["chat_template"] = draft.settings["chat_template"].replace("m.content", content)
+    assert pair_codes(validate(target, draft)) == {"TOK023"}

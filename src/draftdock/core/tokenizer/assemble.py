@@ -145,3 +145,19 @@ def settle_insertion(tokenizer: Tokenizer, side: SideFiles) -> Tokenizer:
         f"but tokenizer.json puts {list(in_file[0])} and {list(in_file[1])}",
     )
     return replace(settled, findings=(*settled.findings, remark))
+
+
+def settle_prefix_space(tokenizer: Tokenizer, side: SideFiles) -> Tokenizer:
+    """Both versions obey the switch for GPT-2's class and plain pipeline; otherwise only some do."""
+    asked, stage = side.switches.get("add_prefix_space"), tokenizer.pre_tokenizer
+    stated = {s["add_prefix_space"] for s in stages.steps(stage) if s["type"] == "ByteLevel"}
+    if asked is None or stage is None or stated <= {asked}:
+        return tokenizer
+    obeyed = side.loader == "GPT2Tokenizer" and stage["type"] == "ByteLevel"
+    remark = rules.SPACE_CONFLICT.finding(
+        side.path,
+        f"add_prefix_space is {str(asked).lower()} here and the opposite in tokenizer.json; "
+        f"{'this setting' if obeyed else 'tokenizer.json'} is followed",
+    )
+    stage = {**stage, "add_prefix_space": asked} if obeyed else stage
+    return replace(tokenizer, pre_tokenizer=stage, findings=(*tokenizer.findings, remark))

@@ -31,6 +31,12 @@ _TURNS = [
     {"role": "assistant", "content": "At a quarter past six."},
     {"role": "user", "content": "And in Málaga?"},
 ]
+# Templates differ in whether they trim, and in whether they keep an earlier turn's reasoning.
+_UNTIDY = [
+    {"role": "user", "content": "  High tide in Brest?\n"},
+    {"role": "assistant", "content": "<think>\nSee the table.\n</think>\n\n06:15. "},
+    {"role": "user", "content": "\nThanks!\n\n"},
+]
 _TOOLS = [
     {
         "type": "function",
@@ -66,6 +72,7 @@ CONVERSATIONS: Mapping[str, Mapping[str, Any]] = {
     "user": _chat([_QUESTION]),
     "system": _chat([_SYSTEM, _QUESTION]),
     "several turns": _chat(_TURNS),
+    "spaces and reasoning": _chat(_UNTIDY),
     "finished": _chat(_TURNS[:2], prompt=False),
     "tools": _chat([_QUESTION], _TOOLS),
     "system and tools": _chat([_SYSTEM, _QUESTION], _TOOLS),

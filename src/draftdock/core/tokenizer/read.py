@@ -64,7 +64,7 @@ def read_tokenizer(
         raise core_rules.BAD_DOWNLOAD.error(path, f"The file is {problem}")
     if name == TOKENIZER_JSON:
         tokenizer = assemble.with_tokens(*hf_json.read_tokenizer_json(data, path), side, loader)
-        tokenizer = assemble.settle_insertion(tokenizer, side)
+        tokenizer = assemble.settle_prefix_space(assemble.settle_insertion(tokenizer, side), side)
     else:
         if loader in _GENERIC_LOADERS:
             loader = _LOADERS.get(model_type, "")

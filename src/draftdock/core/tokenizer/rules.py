@@ -52,6 +52,15 @@ BOS_CONFLICT = Rule(
     "and transformers 5 follows tokenizer.json. The same prompt then gets different ids.",
     fix="Run convert, which writes the reading of transformers 4 in a form that both follow.",
 )
+SPACE_CONFLICT = Rule(
+    "TOK060",
+    "warning",
+    "The tokenizer's files agree on adding a space before a text",
+    why="Depending on its version and the tokenizer's class, transformers follows add_prefix_space "
+    "in tokenizer_config.json or the byte-level step in tokenizer.json. The first word then gets "
+    "different ids.",
+    fix="Make both files say what the model was trained with.",
+)
 ASSUMED_SPECIALS = Rule(
     "TOK057",
     "warning",

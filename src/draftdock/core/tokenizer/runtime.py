@@ -18,7 +18,8 @@ def guarded(path: str, doing: str = "run") -> Iterator[None]:
     try:
         yield
     except BaseException as error:
-        ours = isinstance(error, DraftdockError | MemoryError)
+        # A method that the library lacks is no fault of the file's.
+        ours = isinstance(error, DraftdockError | MemoryError | AttributeError)
         if ours or not (isinstance(error, Exception) or type(error).__name__ == "PanicException"):
             raise
         # Its positions count in the text that we gave it, not in the user's file.

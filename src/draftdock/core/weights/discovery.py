@@ -106,7 +106,12 @@ def read_weights(store: Store) -> Weights:
         findings += _compare_index(store.path(index), weight_map, files)
     elif kind.index:  # model-parallel parts, which have no index, repeat every name
         findings += _repeated_tensors(store.location, files)
-    if sum(len(file.tensors) for file in files) > limits.TENSORS:
+    total = sum(len(file.tensors) for file in files)
+    if not total and len(files) == len(names):
+        findings.append(
+            rules.NOT_A_CHECKPOINT.finding(store.path(names[0]), "There are no tensors")
+        )
+    if total > limits.TENSORS:
         raise rules.OVER_LIMIT.error(store.location, f"There are over {limits.TENSORS:,} tensors")
     return Weights(format, tuple(names), files, index, has_metadata, tuple(findings))
 

@@ -8,6 +8,7 @@ import io
 import math
 import struct
 import zipfile
+import zlib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -16,12 +17,12 @@ from draftdock.core.jsonfile import failed_download
 from draftdock.core.stores.base import Store
 from draftdock.core.text import quote, size
 from draftdock.core.weights.pickles import Forbidden, Storage, View, read_pickle
-from draftdock.core.weights.tensors import DTYPE_BITS, Extent, TensorMeta, WeightsFile
+from draftdock.core.weights.tensors import DTYPE_BITS, Extent, Span, TensorMeta, WeightsFile
 
 _LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
 _WRAPPER_KEYS = ("state_dict", "model_state_dict", "model", "module")
 
-Spans = Mapping[str, tuple[int, int]]  # a storage's key -> its offset and length in the file
+Spans = Mapping[str, Span]  # by the storage's key
 
 
 class _CutShort(Exception):
@@ -36,7 +37,7 @@ def read_pytorch(store: Store, name: str) -> WeightsFile:
     try:
         read = _read_zip if start.startswith(b"PK") else _read_legacy
         state, spans = read(store, name, file_size)
-        if any(offset + length > file_size for offset, length in spans.values()):
+        if any(span.offset + span.length > file_size for span in spans.values()):
             raise _CutShort
         tensors: dict[str, TensorMeta] = {}
         for key, view in _views(_unwrap(state)):
@@ -82,7 +83,7 @@ def _read_zip(store: Store, name: str, file_size: int) -> tuple[Any, Spans]:
     with zipfile.ZipFile(file) as archive:
         members = {info.filename.partition("/")[2]: info for info in archive.infolist()}
 
-    def span(member: str) -> tuple[int, int]:
+    def span(member: str) -> Span:
         if member not in members:
             raise ValueError(f"the archive lacks {quote(member)}")
         info = members[member]
@@ -92,12 +93,15 @@ def _read_zip(store: Store, name: str, file_size: int) -> tuple[Any, Spans]:
         signature, name_length, extra_length = struct.unpack("<4s22xHH", file.read(30))
         if signature != b"PK\x03\x04":
             raise ValueError(f"the archive's entry {quote(member)} is damaged")
-        return file.position + name_length + extra_length, info.file_size
+        return Span(file.position + name_length + extra_length, info.file_size, info.CRC)
 
     def content(member: str) -> bytes:
-        offset, length = span(member)
+        offset, length, crc32 = span(member)
         file.seek(offset)
-        return file.read(length)
+        data = file.read(length)
+        if crc32 and zlib.crc32(data) != crc32:
+            raise ValueError(f"its entry {quote(member)} fails the checksum that was saved with it")
+        return data
 
     if "byteorder" in members and content("byteorder") != b"little":
         raise ValueError("it was saved on a big-endian machine")
@@ -120,7 +124,7 @@ def _read_legacy(store: Store, name: str, file_size: int) -> tuple[Any, Spans]:
     spans, end = {}, file.tell()
     for key in keys:
         length = storages[key].elements * DTYPE_BITS[storages[key].dtype] // 8
-        spans[key], end = (end + 8, length), end + 8 + length
+        spans[key], end = Span(end + 8, length), end + 8 + length
     return state, spans
 
 
@@ -151,15 +155,16 @@ def _views(state: Any) -> Iterator[tuple[str, View]]:
 def _tensor(name: str, view: View, file: str, spans: Spans) -> TensorMeta:
     if view.storage.key not in spans or len(view.shape) > limits.TENSOR_RANK:
         raise ValueError(f"{quote(name)} has no usable storage")
-    start, length = spans[view.storage.key]
+    span = spans[view.storage.key]
     width = DTYPE_BITS[view.dtype] // 8
     axes = list(zip(view.shape, view.strides, strict=True))
     last = view.offset + sum((extent - 1) * stride for extent, stride in axes)
-    if all(view.shape) and (last + 1) * width > length:
+    if all(view.shape) and (last + 1) * width > span.length:
         raise ValueError(f"{quote(name)} reaches beyond its storage")
     dense = not all(view.shape) or all(
         extent == 1 or stride == math.prod(view.shape[axis + 1 :])
         for axis, (extent, stride) in enumerate(axes)
     )
-    extent = Extent(file, start + view.offset * width, view.shape, None if dense else view.strides)
+    start = span.offset + view.offset * width
+    extent = Extent(file, start, view.shape, None if dense else view.strides, span)
     return TensorMeta(name, view.dtype, view.shape, (extent,))

@@ -102,13 +102,16 @@ def _are_sizes(value: Any) -> TypeGuard[list[int]]:
 
 def _check_coverage(tensors: list[TensorMeta], end: int, file_size: int, path: str) -> None:
     """Every byte belongs to exactly one tensor."""
-    previous = "the header"
+    previous, gap = "the header", None
     for tensor in tensors:
         offset = tensor.extents[0].offset
-        if offset != end:
-            problem = "overlaps" if offset < end else "leaves a gap after"
-            raise rules.BAD_HEADER.error(path, f"Tensor {quote(tensor.name)} {problem} {previous}")
+        if offset < end:
+            raise rules.BAD_HEADER.error(path, f"Tensor {quote(tensor.name)} overlaps {previous}")
+        if offset > end:  # an overlap further on would be the cause
+            gap = gap or f"Tensor {quote(tensor.name)} leaves a gap after {previous}"
         end, previous = offset + tensor.size, quote(tensor.name)
+    if gap:
+        raise rules.BAD_HEADER.error(path, gap)
     if file_size < end:
         message = f"The file is truncated: it is cut short at {file_size:,} of {end:,} bytes"
         raise rules.BAD_DOWNLOAD.error(path, message, size=file_size, expected=end)

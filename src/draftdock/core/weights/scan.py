@@ -1,5 +1,6 @@
 """One pass over a checkpoint's bytes, for its checksums and its values that are not finite."""
 
+import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -11,7 +12,7 @@ from draftdock.core.progress import Progress
 from draftdock.core.stores.base import Store
 from draftdock.core.weights import values
 from draftdock.core.weights.discovery import Weights
-from draftdock.core.weights.tensors import TensorMeta, WeightsFile
+from draftdock.core.weights.tensors import Span, TensorMeta, WeightsFile
 
 _BF16_OVERFLOW = float.fromhex("0x1.ffp127")  # from here on, rounding gives Inf
 
@@ -84,6 +85,35 @@ def scan(store: Store, weights: Weights, listed: Iterable[str], progress: Progre
 
     run_jobs(read, sorted(sizes), min(8, container.cpu_limit()), meter)
     return Scan(checksums, [bad[key] for key in sorted(bad)])
+
+
+def damaged_tensors(
+    tensors: Iterable[tuple[Store, TensorMeta]], progress: Progress
+) -> list[tuple[str, str]]:
+    """The path and name of each tensor of a PyTorch file whose storage fails its checksum."""
+    storages = {
+        (store, extent.file, extent.storage): tensor.name
+        for store, tensor in tensors
+        for extent in tensor.extents
+        if extent.storage and extent.storage.crc32
+    }
+    if not storages:
+        return []
+    meter = Meter(progress, sum(span.length for _, _, span in storages))
+    damaged = []
+
+    def verify(storage: tuple[Store, str, Span]) -> None:
+        store, file, span = storage
+        crc = 0
+        for start in range(0, span.length, store.read_bytes):
+            data = store.read(file, span.offset + start, min(store.read_bytes, span.length - start))
+            crc = zlib.crc32(data, crc)
+            meter.advance(len(data))
+        if crc != span.crc32:
+            damaged.append((store.path(file), storages[storage]))
+
+    run_jobs(verify, storages, min(8, container.cpu_limit()), meter)
+    return sorted(damaged)
 
 
 def same_values(store: Store, first: TensorMeta, second: TensorMeta) -> bool:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 # Bits per element, by safetensors' dtype names.
 DTYPE_BITS: Mapping[str, int] = {
@@ -20,6 +21,14 @@ FP8_DTYPES = frozenset({"F8_E4M3", "F8_E5M2", "F8_E4M3FNUZ", "F8_E5M2FNUZ"})
 Shape = tuple[int, ...]
 
 
+class Span(NamedTuple):
+    """A PyTorch storage's place in its file, with the CRC-32 that the zip format records."""
+
+    offset: int
+    length: int
+    crc32: int = 0  # 0 if none was recorded
+
+
 @dataclass(frozen=True, slots=True)
 class Extent:
     """Where a tensor, or one model-parallel part of it, lies in a file."""
@@ -28,6 +37,7 @@ class Extent:
     offset: int
     shape: Shape
     strides: Shape | None = None  # in elements; None when the rows follow each other
+    storage: Span | None = None
 
 
 @dataclass(frozen=True, slots=True)
