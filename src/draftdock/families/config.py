@@ -20,7 +20,7 @@ _OPTIONAL = {
     "use_sliding_window": True,
 }
 _ACTIVATIONS = re.compile(
-    r"silu|swish|(quick_)?gelu(_\w+)?|(leaky_|p)?relu[26]?|mish|tanh|sigmoid|linear|laplace|xielu"
+    r"silu|(hard)?swish|(quick_)?gelu(_\w+)?|(leaky_|p)?relu[26]?|mish|tanh|sigmoid|linear|laplace|xielu"
 )
 
 

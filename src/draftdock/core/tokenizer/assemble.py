@@ -148,7 +148,7 @@ def settle_insertion(tokenizer: Tokenizer, side: SideFiles) -> Tokenizer:
 
 
 def settle_prefix_space(tokenizer: Tokenizer, side: SideFiles) -> Tokenizer:
-    """Both versions obey the switch for GPT-2's class and plain pipeline; otherwise only some do."""
+    """Every version obeys the switch for GPT-2's class and plain pipeline; else only some do."""
     asked, stage = side.switches.get("add_prefix_space"), tokenizer.pre_tokenizer
     stated = {s["add_prefix_space"] for s in stages.steps(stage) if s["type"] == "ByteLevel"}
     if asked is None or stage is None or stated <= {asked}:
