@@ -101,6 +101,7 @@ class Buildah(Builder):
             if subprocess.run([*self._buildah, "info"], capture_output=True).returncode == 0:
                 break
         self._containers = {}
+        self._caches_before = _caches_in_memory()
         self.base = os.environ.get("BASE_IMAGE")
 
     def prepare(self):
@@ -150,9 +151,6 @@ class Buildah(Builder):
         options = [f"--volume={volume}" for volume in given.v] + [f"--env={e}" for e in given.e]
         options += [f"--user={given.user}"] if given.user else []
         options += [f"--tty={str(given.t).lower()}"]
-        memory = Path(tempfile.mkdtemp(dir=self._folder))  # or it would share the host's
-        memory.chmod(0o1777)
-        options += [f"--volume={memory}:/dev/shm"]
         if given.read_only:
             # buildah has no such flag. An ordinary user can write nowhere else in the image.
             assert given.user
@@ -170,7 +168,13 @@ class Buildah(Builder):
         try:
             call(*self._buildah, "rm", "--all")
         finally:
-            shutil.rmtree(self._folder)
+            for folder in (self._folder, *_caches_in_memory() - self._caches_before):
+                shutil.rmtree(folder)
+
+
+def _caches_in_memory():
+    """What the image keeps in /dev/shm, which chroot isolation shares with the host."""
+    return {*Path("/dev/shm").glob("torch"), *Path("/dev/shm").glob("draftdock-[0-9]*")}
 
 
 def _docker_run_parser():
