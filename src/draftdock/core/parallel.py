@@ -1,6 +1,7 @@
 """Running jobs on a few threads, stopping all of them at the first failure or signal."""
 
 import threading
+import time
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
@@ -30,8 +31,19 @@ class Meter:
             self._progress(self._done, self._total)
 
 
-def run_jobs(work: Callable[[T], None], jobs: Iterable[T], workers: int, meter: Meter) -> None:
-    """Start jobs in order, drawing them lazily. No thread is left running on return."""
+def run_jobs(
+    work: Callable[[T], None],
+    jobs: Iterable[T],
+    workers: int,
+    meter: Meter,
+    *,
+    patience: float | None = None,
+) -> None:
+    """Start jobs in order, drawing them lazily.
+
+    After a signal, workers get `patience` seconds to stop, and one that hangs in a request is left
+    behind. Without it, no thread is running on return.
+    """
     pending, lock = iter(jobs), threading.Lock()
     failures: list[BaseException] = []
     finished = [threading.Event() for _ in range(workers)]
@@ -62,8 +74,9 @@ def run_jobs(work: Callable[[T], None], jobs: Iterable[T], workers: int, meter: 
             done.wait()
     except BaseException:
         meter.stopping.set()
+        deadline = time.monotonic() + (patience or 0)
         for done in started:
-            done.wait()
+            done.wait(None if patience is None else max(0, deadline - time.monotonic()))
         raise
     if failures:
         raise failures[0]
