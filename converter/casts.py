@@ -7,9 +7,8 @@ import functools
 
 import numpy as np
 
-from draftdock.core.weights.values import NUMPY_DTYPES, Array
+from draftdock.core.weights.values import BF16, Array, as_float32
 
-BF16 = NUMPY_DTYPES["BF16"]
 _NAN = 0x7FC0
 
 
@@ -33,10 +32,9 @@ class Caster:
             np.copyto(indices, flat.view(np.uint16))
             np.take(_from_fp16(), indices, out=result, mode="wrap")
         else:
-            with np.errstate(all="ignore"):
-                bits = flat.astype(np.float32, copy=False).view(np.uint32)
+            bits = as_float32(flat).view(np.uint32)
             _round(bits, self._wide.view(np.uint32)[: len(flat)], result)
-        return result.view(BF16)
+        return result
 
 
 def _round(bits: Array, scratch: Array, result: Array) -> None:

@@ -13,6 +13,7 @@ from draftdock.converter.source import read_source
 from draftdock.converter.summary import conversion_report
 from draftdock.converter.watching import watch
 from draftdock.core import container
+from draftdock.core.cgroups import cpu_limit
 from draftdock.core.files import writing
 from draftdock.core.findings import Finding
 from draftdock.core.progress import Progress, no_progress
@@ -79,11 +80,14 @@ def convert(
         return _refusal(findings, policy)
 
     side = side_files(source)
+    if container.would_vanish(output):
+        message = "The output is on the container's own disk, and goes when the container does"
+        findings += (rules.NOT_MOUNTED.finding(shown, message, hint=container.path_hint()),)
     findings += side.findings + check_listed(serving, source.model, "source").findings
     if any(map(policy.counts, findings)):
         return Report("convert", findings, closing=("Nothing was written.",), policy=policy)
     plan = make_plan(source, side, max_shard_size)
-    workers = workers or min(container.cpu_limit(), _MOST_DEFAULT_WORKERS)
+    workers = workers or min(cpu_limit(), _MOST_DEFAULT_WORKERS)
     verify = ZIP_CHECKSUM.code not in policy.ignore
     run = Run(plan, watch(source), output, shown, *part, workers, force, progress, verify)
 

@@ -35,7 +35,7 @@ class Renderer:
         if recipe.update or recipe.added_bias or recipe.source.scale:
             elements, read = _FLOAT_ELEMENTS, _float_rows(recipe, start, min(stop, stored))
         else:
-            width = values.NUMPY_DTYPES[recipe.source.dtype].itemsize
+            width = values.numpy_dtype(recipe.source.dtype).itemsize
             elements, read = recipe.store.read_bytes // width, self._stored_rows(recipe)
         for first, last in values.row_ranges(start, min(stop, stored), columns, elements):
             yield self._finish(recipe, read(first, last), first * columns)
@@ -54,7 +54,7 @@ class Renderer:
             path, name = recipe.store.path(recipe.source.file), recipe.source.name
             name += " (with the adapter merged)" if recipe.update else ""
             where = values.position(recipe.shape, first_index + index)
-            raise DraftdockError(not_finite(path, name, float(rows.reshape(-1)[index]), where))
+            raise DraftdockError(not_finite(path, name, values.value_at(rows, index), where))
         return result.view(np.uint8)
 
 

@@ -82,3 +82,11 @@ ADAPTER_UNTIES = Rule(
     "base. peft's merge of the tied base adds every update to both, which is another model.",
     fix="Nothing, unless you meant to reproduce that; then merge with peft and convert the result.",
 )
+NOT_MOUNTED = Rule(
+    "CKP090",
+    "warning",
+    "In a container, the output is on a mounted folder",
+    why="A host path that was passed by mistake is created inside the container, and is lost with "
+    "it. A CI job that uploads from the same container can ignore this.",
+    fix="Mount a folder with -v HOST_FOLDER:/work, and give a path under /work.",
+)

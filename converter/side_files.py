@@ -8,7 +8,7 @@ from typing import Any
 
 from draftdock.converter import rules
 from draftdock.converter.source import Source
-from draftdock.core.checkpoint import CONFIG, GENERATION_CONFIG
+from draftdock.core.checkpoint import CONFIG, GENERATION_CONFIG, LICENCE_NAME
 from draftdock.core.findings import Finding
 from draftdock.core.jsonfile import dump_json, read_file, read_object
 from draftdock.core.manifest import Change
@@ -18,7 +18,6 @@ from draftdock.core.tokenizer.write import tokenizer_files
 from draftdock.families.rope import portable_keys
 
 _DROPPED_KEYS = ("auto_map", "quantization_config", "compression_config")
-_LICENCE_NAME = re.compile(r"(licen[cs]e|notice|copying|use_policy)([-_.][\w.-]*)?", re.IGNORECASE)
 _LICENCE_WORDS = re.compile(rb"licen[cs]e|copyright|policy|terms|permission", re.IGNORECASE)
 _LICENCE_BYTES = 1 << 20
 # A file of one of these kinds has at least one such key.
@@ -58,7 +57,7 @@ def side_files(source: Source) -> SideFiles:
                 contents[name] = dump_json(_updated(document, {"auto_map": None}))
             else:
                 left.append(name)
-    for name in filter(_LICENCE_NAME.fullmatch, store.files):
+    for name in filter(LICENCE_NAME.fullmatch, store.files):
         if (text := _licence(store, name)) is None:
             left.append(name)
         else:

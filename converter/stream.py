@@ -10,7 +10,7 @@ from draftdock.converter.plan import Shard
 from draftdock.converter.recipes import Recipe
 from draftdock.converter.rendering import Renderer
 from draftdock.core import checksum
-from draftdock.core.parallel import Meter, run_jobs
+from draftdock.core.parallel import PATIENCE, Meter, run_jobs
 from draftdock.core.weights.values import Array, as_matrix, row_ranges
 
 _JOB_ELEMENTS = 1 << 23  # 16 MiB of output
@@ -71,7 +71,7 @@ def stream(
                 for span in row_ranges(0, rows, columns, _JOB_ELEMENTS) if columns else ():
                     yield _Job(into, recipe, span, offset + 2 * span[0] * columns)
 
-    run_jobs(work, jobs(), workers, meter)
+    run_jobs(work, jobs(), workers, meter, patience=PATIENCE)
 
 
 def _note(into: _OpenShard, offset: int, length: int, crc: int) -> None:

@@ -133,7 +133,7 @@ def test_help_and_conversion_import_nothing_heavy(source, output):
         log = subprocess.run(command, capture_output=True, text=True, check=True).stderr
         return set(re.findall(r"\| +(\w+)", log))
 
-    heavy = {"torch", "transformers", "httpx", "huggingface_hub", "rich"}
+    heavy = {"torch", "transformers", "httpx", "huggingface_hub", "rich", "ml_dtypes"}
     assert not imported("--help") & {*heavy, "numpy", "msgspec"}
     assert imported("convert", "--checkpoint_path", source, "--output_path", output) & {
         *heavy,

@@ -103,3 +103,14 @@ def test_free_space_is_checked_before_writing(source, convert, monkeypatch):
 )
 def test_wrong_usage_is_exit_2_with_a_report(source, convert, flags):
     assert convert(source, *flags, expect=2).codes() == {"RUN001"}
+
+
+@pytest.mark.parametrize("mounted", [True, False])
+def test_an_output_that_would_vanish_with_its_container(
+    tmp_path, source, convert, monkeypatch, mounted
+):
+    monkeypatch.setenv("DRAFTDOCK_CONTAINER", "1")
+    monkeypatch.setattr(
+        "draftdock.core.container.user_mounts", lambda: [tmp_path if mounted else source]
+    )
+    assert ("CKP090" in convert(source).codes("warning")) != mounted

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from draftdock.core import container
+from draftdock.core import cgroups, container
 
 
 @pytest.fixture
@@ -105,7 +105,7 @@ def test_the_tightest_quota_caps_the_cores(tmp_path, monkeypatch, files, cores):
     for name, text in {"own": "0::/pods/job", **files}.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
-    monkeypatch.setattr(container, "_CGROUPS", tmp_path)
-    monkeypatch.setattr(container, "_OWN_CGROUP", tmp_path / "own")
+    monkeypatch.setattr(cgroups, "_CGROUPS", tmp_path)
+    monkeypatch.setattr(cgroups, "_OWN_CGROUP", tmp_path / "own")
     monkeypatch.setattr("os.sched_getaffinity", lambda pid: set(range(16)), raising=False)
-    assert container.cpu_limit() == cores
+    assert cgroups.cpu_limit() == cores

@@ -10,7 +10,7 @@ from safetensors.torch import save_file
 
 from draftdock.core.stores import open_store
 from draftdock.core.weights.discovery import read_weights_file
-from draftdock.core.weights.values import as_matrix, read_rows
+from draftdock.core.weights.values import as_matrix, read_float32
 from tests.support.mutation import files_to_mutate, verdict_on_mutation
 
 
@@ -42,4 +42,4 @@ def test_any_rows_read_back_as_the_libraries_wrote_them(tmp_path_factory, shape,
     stop = data.draw(st.integers(start + 1, tensor.shape[0]))
     wanted = tensor.float().reshape(as_matrix(tensor.shape))[start:stop]
     assert meta.shape == tensor.shape
-    assert read_rows(store, meta, start, stop).astype("f4").tolist() == wanted.tolist()
+    assert read_float32(store, meta, start, stop).tolist() == wanted.tolist()

@@ -1,5 +1,6 @@
 """One checkpoint as its headers and side files describe it. No weight is read."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +16,9 @@ from draftdock.core.weights.discovery import Weights, read_weights
 CONFIG = "config.json"
 GENERATION_CONFIG = "generation_config.json"
 NATIVE_PARAMS = "params.json"
+LICENCE_NAME = re.compile(
+    r"(?i)(licen[cs]e|notice|copying|use_policy)([-_][\w-]*)?(\.(txt|md|rst))?"
+)
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,11 @@
-"""What changes inside a container: paths, mounts and the CPU limit."""
+"""What changes inside a container: paths and mounts."""
 
-import math
 import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
 
 _MOUNT_TABLE = Path("/proc/self/mountinfo")
-_CGROUPS = Path("/sys/fs/cgroup")
-_OWN_CGROUP = Path("/proc/self/cgroup")
 _SYSTEM_FOLDERS = ("/proc", "/sys", "/dev", "/etc", "/run/secrets", "/var/run/secrets")
 
 
@@ -82,27 +79,3 @@ def _default_cache() -> Path:
     if in_container() and not (folder.is_absolute() and os.access(existing, os.W_OK)):
         return Path(f"/dev/shm/draftdock-{os.getuid()}")
     return folder
-
-
-def cpu_limit() -> int:
-    """The cores that this process may use: its affinity, capped by every cgroup quota above it."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    own = [line[3:] for line in _words(_OWN_CGROUP) if line.startswith("0::")]
-    group = Path(own[0].lstrip("/") if own else "")
-    quotas = [_words(_CGROUPS / folder / "cpu.max") for folder in (group, *group.parents)]
-    quotas.append(
-        _words(_CGROUPS / "cpu/cpu.cfs_quota_us") + _words(_CGROUPS / "cpu/cpu.cfs_period_us")
-    )
-    caps = [
-        math.ceil(int(quota[0]) / int(quota[1]))
-        for quota in quotas
-        if len(quota) == 2 and quota[0].isdigit()  # "max" and -1 mean no limit
-    ]
-    return max(1, min([cores or 1, *caps]))
-
-
-def _words(path: Path) -> list[str]:
-    try:
-        return path.read_text().split()
-    except OSError:
-        return []

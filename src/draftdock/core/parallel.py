@@ -8,6 +8,7 @@ from typing import TypeVar
 from draftdock.core.progress import Progress
 
 T = TypeVar("T")
+PATIENCE = 2.0  # seconds; enough for any worker but one whose remote read has stalled
 
 
 class Cancelled(Exception):

@@ -9,6 +9,8 @@ from functools import cached_property
 from draftdock.core import limits, rules
 from draftdock.core.findings import DraftdockError, Finding
 from draftdock.core.jsonfile import read_object
+from draftdock.core.parallel import Meter, run_jobs
+from draftdock.core.progress import no_progress
 from draftdock.core.stores.base import Store
 from draftdock.core.stores.local import refuse_dangling
 from draftdock.core.text import count, quote, some
@@ -203,10 +205,10 @@ def _read_files(store: Store, names: Sequence[str]) -> list[WeightsFile | Findin
 
     if store.folder or len(names) < 2:
         return [attempt(name) for name in names]
-    from concurrent.futures import ThreadPoolExecutor
-
-    with ThreadPoolExecutor(8) as pool:  # each header costs a round trip
-        return list(pool.map(attempt, names))
+    results: dict[str, WeightsFile | Finding] = {}
+    meter = Meter(no_progress, 0)  # each header costs a round trip, so several are read at once
+    run_jobs(lambda name: results.update({name: attempt(name)}), names, 8, meter, patience=0)
+    return [results[name] for name in names]
 
 
 def read_weights_file(store: Store, name: str) -> WeightsFile:

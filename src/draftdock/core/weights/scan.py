@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from draftdock.core import checksum, container
-from draftdock.core.parallel import Meter, run_jobs
+from draftdock.core import checksum
+from draftdock.core.cgroups import cpu_limit
+from draftdock.core.parallel import PATIENCE, Meter, run_jobs
 from draftdock.core.progress import Progress
 from draftdock.core.stores.base import Store
 from draftdock.core.weights import values
@@ -50,7 +51,7 @@ def scan(store: Store, weights: Weights, listed: Iterable[str], progress: Progre
             index = int((np.abs(chunk) >= _BF16_OVERFLOW).argmax())
         if index is not None:
             where = values.position(tensor.shape, first + index)
-            found = BadValue(tensor, where, float(chunk.reshape(-1)[index]))
+            found = BadValue(tensor, where, values.value_at(chunk, index))
             bad.setdefault((tensor.file, tensor.name), found)
 
     def read_safetensors(file: WeightsFile) -> None:
@@ -58,7 +59,8 @@ def scan(store: Store, weights: Weights, listed: Iterable[str], progress: Progre
         meter.advance(file.data_start)
         buffer = np.empty(store.read_bytes, np.uint8)
         for tensor in file.tensors.values():
-            dtype = values.NUMPY_DTYPES.get(tensor.dtype)
+            floats = tensor.dtype in values.READABLE_DTYPES
+            dtype = values.numpy_dtype(tensor.dtype) if floats else None
             for start in range(0, tensor.size, len(buffer)):
                 chunk = buffer[: tensor.size - start]
                 store.read_into(file.name, tensor.extents[0].offset + start, chunk.data)
@@ -71,7 +73,7 @@ def scan(store: Store, weights: Weights, listed: Iterable[str], progress: Progre
     def read_pytorch(file: WeightsFile) -> None:
         for tensor in file.tensors.values():
             rows, columns = values.as_matrix(tensor.shape)
-            if tensor.dtype in values.NUMPY_DTYPES and tensor.elements:
+            if tensor.dtype in values.READABLE_DTYPES and tensor.elements:
                 for start, stop in values.row_ranges(0, rows, columns, store.read_bytes // 2):
                     chunk = values.read_rows(store, tensor, start, stop)
                     inspect(tensor, chunk, start * columns)
@@ -83,7 +85,7 @@ def scan(store: Store, weights: Weights, listed: Iterable[str], progress: Progre
         if name in wanted and name not in checksums:
             checksums[name] = checksum.file_crc32c(store, name, meter.advance)
 
-    run_jobs(read, sorted(sizes), min(8, container.cpu_limit()), meter)
+    run_jobs(read, sorted(sizes), min(8, cpu_limit()), meter, patience=PATIENCE)
     return Scan(checksums, [bad[key] for key in sorted(bad)])
 
 
@@ -112,15 +114,13 @@ def damaged_tensors(
         if crc != span.crc32:
             damaged.append((store.path(file), storages[storage]))
 
-    run_jobs(verify, storages, min(8, container.cpu_limit()), meter)
+    run_jobs(verify, storages, min(8, cpu_limit()), meter, patience=PATIENCE)
     return sorted(damaged)
 
 
 def same_values(store: Store, first: TensorMeta, second: TensorMeta) -> bool:
     """Whether two tensors of one shape are equal, reading no further than a difference."""
-    if first.extents == second.extents or not {first.dtype, second.dtype} <= set(
-        values.NUMPY_DTYPES
-    ):
+    if first.extents == second.extents or {first.dtype, second.dtype} - values.READABLE_DTYPES:
         return first.extents == second.extents
     rows, columns = values.as_matrix(first.shape)
     raw = first.dtype == second.dtype and first.scale is None and second.scale is None

@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -14,19 +13,41 @@ from draftdock.core.weights.tensors import Extent, Shape, TensorMeta
 
 Array = NDArray[Any]
 
-NUMPY_DTYPES: Mapping[str, np.dtype[Any]] = {
-    "BF16": np.dtype(ml_dtypes.bfloat16),
-    "F16": np.dtype("<f2"),
-    "F32": np.dtype("<f4"),
-    "F64": np.dtype("<f8"),
-    "F8_E4M3": np.dtype(ml_dtypes.float8_e4m3fn),
-    "F8_E5M2": np.dtype(ml_dtypes.float8_e5m2),
-    "F8_E4M3FNUZ": np.dtype(ml_dtypes.float8_e4m3fnuz),
-    "F8_E5M2FNUZ": np.dtype(ml_dtypes.float8_e5m2fnuz),
-    "F8_E8M0": np.dtype(ml_dtypes.float8_e8m0fnu),
+# numpy has no bfloat16, and importing ml_dtypes takes as long as copying a gigabyte. So bfloat16
+# travels as its bits, and that library is only imported for FP8.
+BF16 = np.dtype("<u2")
+_NUMPY = {"BF16": BF16, "F16": np.dtype("<f2"), "F32": np.dtype("<f4"), "F64": np.dtype("<f8")}
+_FP8 = {
+    "F8_E4M3": "float8_e4m3fn",
+    "F8_E5M2": "float8_e5m2",
+    "F8_E4M3FNUZ": "float8_e4m3fnuz",
+    "F8_E5M2FNUZ": "float8_e5m2fnuz",
+    "F8_E8M0": "float8_e8m0fnu",
 }
+READABLE_DTYPES = frozenset({*_NUMPY, *_FP8})
 # The bits of +Inf. Every larger magnitude is a NaN.
-_INFINITY = {NUMPY_DTYPES["BF16"]: 0x7F80, NUMPY_DTYPES["F16"]: 0x7C00}
+_INFINITY: Mapping[np.dtype[Any], int] = {BF16: 0x7F80, _NUMPY["F16"]: 0x7C00}
+
+
+def numpy_dtype(name: str) -> np.dtype[Any]:
+    if name in _NUMPY:
+        return _NUMPY[name]
+    import ml_dtypes
+
+    dtype: np.dtype[Any] = np.dtype(getattr(ml_dtypes, _FP8[name]))
+    return dtype
+
+
+def as_float32(values: Array) -> Array:
+    if values.dtype == BF16:
+        return np.left_shift(values, 16, dtype=np.uint32).view(np.float32)
+    with np.errstate(all="ignore"):  # callers scan the result, and can name the position
+        return values.astype(np.float32, copy=False)
+
+
+def value_at(values: Array, flat_index: int) -> float:
+    one = values.reshape(-1)[flat_index : flat_index + 1]
+    return float((as_float32(one) if one.dtype == BF16 else one)[0])
 
 
 def as_matrix(shape: Shape) -> tuple[int, int]:
@@ -58,7 +79,7 @@ def read_rows(
 def _joined_rows(
     store: Store, tensor: TensorMeta, start: int, stop: int, buffer: Array | None
 ) -> Array:
-    dtype = NUMPY_DTYPES[tensor.dtype]
+    dtype = numpy_dtype(tensor.dtype)
     if len(tensor.extents) == 1:
         return _extent_rows(store, tensor.extents[0], dtype, start, stop, buffer)
     pieces = []
@@ -104,7 +125,7 @@ def _strided(store: Store, extent: Extent, strides: Shape, width: int) -> Array:
 def read_float32(store: Store, tensor: TensorMeta, start: int, stop: int) -> Array:
     """Rows as float32, with an FP8 tensor's scale applied."""
     with np.errstate(all="ignore"):  # the caller scans the result, and can name the position
-        values = read_rows(store, tensor, start, stop).astype(np.float32, copy=False)
+        values = as_float32(read_rows(store, tensor, start, stop))
         if tensor.scale is not None:
             rows, columns = tensor.scale_block
             first = start // rows
@@ -126,7 +147,7 @@ def first_not_finite(values: Array) -> int | None:
     if limit and flat.view(np.int16).max() < limit and flat.view(np.uint16).max() < limit | 0x8000:
         return None
     with np.errstate(all="ignore"):
-        finite = np.isfinite(flat)
+        finite = np.isfinite(as_float32(flat) if limit else flat)
     return None if finite.all() else int(finite.argmin())
 
 
