@@ -1,9 +1,9 @@
 """Choosing a device and a number format in which a model fits, before anything is loaded."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import NamedTuple
 
+from draftdock.core.cgroups import memory_headroom
 from draftdock.core.rules import USAGE
 from draftdock.core.text import quote, size
 from draftdock.estimate import measure
@@ -13,15 +13,6 @@ from draftdock.estimate.rules import NO_MEMORY
 from draftdock.estimate.settings import Settings
 
 _WIDTHS = {"float32": 4, "bfloat16": 2}
-_CGROUPS = Path("/sys/fs/cgroup")
-_OWN_CGROUP = Path("/proc/self/cgroup")
-# For cgroups v2 and v1: the limit, the usage, and the usage's part that is only file cache.
-_V2 = ("memory.max", "memory.current", ("active_file", "inactive_file"))
-_V1 = (
-    "memory.limit_in_bytes",
-    "memory.usage_in_bytes",
-    ("total_active_file", "total_inactive_file"),
-)
 
 
 class Placement(NamedTuple):
@@ -87,28 +78,5 @@ def free_bytes(device: str) -> int:
 
     if device.startswith("cuda"):
         return int(torch.cuda.mem_get_info(device)[0])
-    free = min([psutil.virtual_memory().available, *_container_headroom()])
+    free = min([psutil.virtual_memory().available, *memory_headroom()])
     return int(min(free, torch.mps.recommended_max_memory()) if device == "mps" else free)
-
-
-def _container_headroom() -> list[int]:
-    """What each cgroup above this process still allows: the host's figure ignores them."""
-    own = [line[3:] for line in _read(_OWN_CGROUP).splitlines() if line.startswith("0::")]
-    group = Path(own[0].lstrip("/") if own else "")
-    places = [(_CGROUPS / folder, _V2) for folder in (group, *group.parents)]
-    headroom = []
-    for folder, (limit_file, usage_file, cache_keys) in [*places, (_CGROUPS / "memory", _V1)]:
-        limit, usage = _read(folder / limit_file), _read(folder / usage_file)
-        if limit.isdigit() and usage.isdigit():
-            words = _read(folder / "memory.stat").split()
-            statistics = dict(zip(words[::2], words[1::2], strict=False))
-            cache = sum(int(statistics.get(key, 0)) for key in cache_keys)
-            headroom.append(max(0, int(limit) - int(usage) + cache))
-    return headroom
-
-
-def _read(path: Path) -> str:
-    try:
-        return path.read_text().strip()
-    except OSError:
-        return ""

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from draftdock.core.container import cpu_limit
+from draftdock.core.cgroups import cpu_limit
 from draftdock.core.findings import DraftdockError
 from draftdock.core.progress import Progress
 from draftdock.core.rules import EXTRA_MISSING
