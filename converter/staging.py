@@ -71,8 +71,8 @@ class Stage:
             path.unlink(missing_ok=True)
         (self.files / shard.name).unlink(missing_ok=True)
 
-    def create(self, name: str) -> OutputFile:
-        file = OutputFile(self.folder / f"{name}.{os.urandom(6).hex()}.tmp")
+    def create(self, name: str, size: int) -> OutputFile:
+        file = OutputFile(self.folder / f"{name}.{os.urandom(6).hex()}.tmp", size)
         self._open.append(file)
         return file
 
@@ -81,7 +81,7 @@ class Stage:
         file.path.replace(self.files / name)
 
     def add(self, name: str, content: bytes) -> None:
-        file = self.create(name)
+        file = self.create(name, len(content))
         file.write(content, 0)
         self.keep(file, name)
 
@@ -115,7 +115,7 @@ class StagedShard:
 
     def __init__(self, stage: Stage, shard: Shard, confirm: Callable[[], None]) -> None:
         self._stage, self._shard, self._confirm = stage, shard, confirm
-        self._file = stage.create(shard.name)
+        self._file = stage.create(shard.name, shard.size)
         self.write, self.written = self._file.write, self._file.written
 
     def finish(self, crc32c: str) -> None:

@@ -182,6 +182,13 @@ def test_everything_is_synced_before_success(source, convert, output, monkeypatc
     assert {path.stat().st_ino for path in (*output.iterdir(), output, output.parent)} <= synced
 
 
+def test_a_file_system_without_the_hints(source, convert, output, undisturbed, monkeypatch):
+    monkeypatch.setattr("draftdock.converter.disk._linux_call", lambda name: lambda *_: -1)
+    monkeypatch.setattr(os, "posix_fadvise", lambda *_: failing(errno.ENOSYS)())
+    convert(source, *FLAGS)
+    assert folder_bytes(output) == undisturbed
+
+
 def test_output_does_not_depend_on_the_workers(tmp_path, convert):
     source = make_checkpoint(tmp_path / "source", config(vocab_size=300_000), dtype="F16")
     for workers in (1, 2, 8):
