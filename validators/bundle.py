@@ -1,6 +1,7 @@
 """`bundle lint`: the bundle's own rules and, on request, the pair validation of its sources."""
 
 import logging
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -18,6 +19,19 @@ from draftdock.core.findings import DraftdockError, Finding
 from draftdock.core.report import DEFAULT_POLICY, Policy, Report
 from draftdock.core.rules import USAGE
 from draftdock.core.stores import Location
+from draftdock.core.text import command
+
+# Of validate-sd's own flags, those that its findings and its reasons for skipping name.
+_FOREIGN_FLAG = re.compile(
+    r"--(?:max_seq_len|server|serving_name|deep|(?:target|draft)_(?:profile|model|checkpoint_path))"
+)
+_SHORTER = "limit the pair to shorter tiers with `experts`, or give the target another profile."
+_HINTS = {
+    "ARC010": f"Use a draft with a longer context, {_SHORTER}",
+    "ARC011": f"Use a target with a longer context, {_SHORTER}",
+    "ARC012": "Set max_position_embeddings in config.json.",
+    "ARC020": "The two are probably swapped: exchange draft and target in the pair.",
+}
 
 _log = logging.getLogger(__name__)
 
@@ -94,6 +108,9 @@ def _check_pair(
         report = Report("validate-sd", unreadable)
     else:
         report = validate(target_source, draft_source, length)
+        paths = ("--target_checkpoint_path", target_source, "--draft_checkpoint_path", draft_source)
+        by_itself = command("validate-sd", *paths, *(("--max_seq_len", length) if length else ()))
+        report = _in_bundle_terms(report, _length_source(pair, target), by_itself)
     scope = f"{bundle.label}, {target.name} with {draft.name}"
     outcomes = (
         Outcome(rules.CHECKPOINT_UNKNOWN, scope, "failed" if unreadable else "passed"),
@@ -116,6 +133,33 @@ def _check_pair(
         for f in report.findings
     )
     return Results(findings, outcomes), record
+
+
+def _in_bundle_terms(report: Report, length_source: str, by_itself: str) -> Report:
+    """validate-sd's advice names its own flags, which lint lacks."""
+
+    def reword(finding: Finding) -> Finding:
+        hint = finding.hint
+        if _FOREIGN_FLAG.search(hint):
+            hint = _HINTS.get(finding.code) or f"{hint} That is a flag of: {by_itself}"
+        message = finding.message.replace("(--max_seq_len)", f"({length_source})")
+        return replace(finding, message=message, hint=hint)
+
+    outcomes = (
+        replace(outcome, reason="only validate-sd checks it")
+        if _FOREIGN_FLAG.search(outcome.reason)
+        else outcome
+        for outcome in report.checks
+    )
+    return replace(report, findings=tuple(map(reword, report.findings)), checks=tuple(outcomes))
+
+
+def _length_source(pair: Pair, target: ModelConfig) -> str:
+    if pair.experts:
+        return "the longest tier in the pair's experts"
+    if target.node.get("batchingConfig").data:
+        return "the longest tier in the target's batchingConfig"
+    return f"the longest tier of the profile {target.profile or 'in profileDefinition'}"
 
 
 def _unreadable(resolved: Resolved, config: ModelConfig) -> Finding | None:

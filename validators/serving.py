@@ -7,7 +7,7 @@ from typing import NamedTuple
 from draftdock.core.checks import Check, Results, Skip, run_checks
 from draftdock.core.findings import Finding, Rule
 from draftdock.core.profiles import SPECULATIVE_DECODING, coverage, describe_slots
-from draftdock.core.text import nearest, quote, some
+from draftdock.core.text import count, nearest, quote, some
 from draftdock.families.base import Family
 from draftdock.families.registry import all_architectures, all_families, normal_name
 from draftdock.serving import rules
@@ -194,7 +194,9 @@ def _listed(side: Listing) -> Iterator[Finding]:
         return
     if not side.facts.shapes or not model.family:
         shapes = model.config.shapes
-        size = f" ({shapes.num_hidden_layers} layers of {shapes.hidden_size:,})" if shapes else ""
+        size = ""
+        if shapes:
+            size = f" ({count(shapes.num_hidden_layers, 'layer')} of {shapes.hidden_size:,})"
         message = f"The serving metadata lists no model of the {side.role}'s size{size}"
         yield UNLISTED_SIZE.finding(model.location, message)
     elif not (side.facts.configurations or side.facts.max_sequence_length or side.served(None)):
@@ -289,7 +291,7 @@ def _covered(target: Listing, draft: Listing, up_to: int | None) -> Iterator[Fin
         yield NOT_COVERED.finding(
             "pair",
             f"{of_draft.name} covers {len(result.needed) - len(result.missing)} of the "
-            f"{len(result.needed)} speculative builds of {of_target.name}{_basis(draft)}. "
+            f"{count(len(result.needed), 'speculative build')} of {of_target.name}{_basis(draft)}. "
             f"It lacks {describe_slots(result.missing)}",
             severity="warning" if target.profile_name and draft.profile_name else "info",
             needed=len(result.needed),

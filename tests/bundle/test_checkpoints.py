@@ -50,3 +50,21 @@ def test_an_unknown_or_unreadable_source_is_no_pass(lint, gcs, source, resources
     result = lint(with_override(source), resources, "--checkpoints")
     assert (result.exit_code, result.codes(), gcs.calls) == (2, {"BND040"}, [])
     assert words in result.finding("BND040")["text"]
+
+
+def test_advice_is_about_the_bundle_and_not_about_flags_that_lint_lacks(lint, publish):
+    publish("my-draft/v1", max_position_embeddings=4096, hidden=256, mlp=512, layers=4)
+    result = lint(with_override(), STOCK, "--checkpoints")
+    short = result.finding("ARC010")
+    assert "(the longest tier of the profile smol-360m-sd)" in short["message"]
+    assert "`experts`" in short["hint"]
+    assert "exchange draft and target" in result.finding("ARC020")["hint"]
+    assert f"--draft_checkpoint_path {SOURCE}" in result.finding("SRV021")["hint"]
+    texts = [f["message"] + f["hint"] for f in result.json["findings"]]
+    texts += [check.get("reason") or "" for check in result.json["checks"]]
+    assert [text for text in texts if "--" in text and "validate-sd" not in text] == []
+
+
+def test_nobody_is_told_to_create_the_bucket_of_a_stock_model(lint, gcs):
+    result = lint(BUNDLE, RESOURCES, "--checkpoints")
+    assert "create" not in result.finding("CKP065")["hint"]

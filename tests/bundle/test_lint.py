@@ -374,3 +374,21 @@ def test_a_value_of_any_type_anywhere_gives_a_report(save, data, junk):
     files = save(yaml.safe_dump_all(bundle)), save(yaml.safe_dump_all(resources), "r.yaml")
     report = lint_bundles(files[0], resources=files[1:])
     assert all(finding.code.startswith("BND") and finding.line for finding in report.findings)
+
+
+@pytest.mark.parametrize(
+    ("names", "warned"),
+    [
+        (["smol-ds"], True),
+        (["SMOL-SD"], True),
+        (["other"], False),
+        (["smol-sd", "smol-sd2"], False),
+    ],
+)
+def test_a_deployment_that_nearly_names_the_bundle_is_pointed_out(lint, names, warned):
+    deployments = [
+        {"kind": "ModelDeployment", "metadata": {"name": f"d{n}"}, "spec": {"bundle": name}}
+        for n, name in enumerate(names)
+    ]
+    result = lint(f"{BUNDLE}---\n{yaml.safe_dump_all(deployments)}")
+    assert result.codes("warning") == ({"BND025"} if warned else set())

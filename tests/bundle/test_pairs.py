@@ -69,3 +69,21 @@ def test_a_cluster_is_read_only_when_asked(cli_json, api):
 def test_files_with_nothing_to_show_say_why(cli_json, save):
     result = cli_json("bundle", "pairs", save("kind: Bundle\nmetadata: {name: old}\n"))
     assert (result.codes(), result.codes("warning")) == ({"BND002"}, {"BND003"})
+
+
+def test_bundles_from_several_places_say_where_they_are_from(cli, api, save):
+    file = save(with_override())
+    rows = [
+        row for row in cli("bundle", "pairs", file, "-n", "stack").out.splitlines() if DRAFT in row
+    ]
+    assert [row.endswith("namespace stack") for row in rows] == [True, False]
+    assert rows[1].endswith(str(file))
+    assert "FROM" not in cli("bundle", "pairs", file).out
+
+
+def test_a_mistyped_namespace_could_not_be_checked(cli_json, api, save):
+    api.hold([], "stak")
+    file = save(with_override())
+    for words in (("pairs",), ("pairs", file), ("lint", file)):
+        result = cli_json("bundle", *words, "-n", "stak")
+        assert (result.exit_code, result.codes()) == (2, {"BND038"})

@@ -2,6 +2,8 @@ import json
 
 import pytest
 
+from draftdock.core.findings import DraftdockError
+from draftdock.estimate.run import estimate_speedup
 from tests.support.checkpoints import edit_json, folder_bytes
 from tests.support.http import Reply, Server
 from tests.support.speculation import PROMPTS, Reference, completion, write_prompts
@@ -72,7 +74,7 @@ def test_a_failed_run_continues_with_the_first_missing_answer(ask, server):
     assert "too long" in failed.out
     server.on(CHAT, completion("c"))
     assert ask().exit_code == 0
-    assert len(server.requests) == 3 + 4
+    assert sum(request.method == "POST" for request in server.requests) == 3 + 4
 
 
 def test_damaged_or_newer_kept_answers_are_asked_for_again(ask, server, tmp_path):
@@ -139,3 +141,20 @@ def test_a_cache_that_cannot_be_written_only_warns(ask, tmp_path):
     result = ask()
     assert result.exit_code == 0
     assert "EST014" in result.codes("warning")
+
+
+def test_an_unknown_serving_name_gets_the_served_ones(ask, server):
+    server.on(CHAT, Reply(404, {"error": "no such model"}))
+    server.on("/v1/models", Reply(body={"data": [{"id": "Big-1"}, {"id": "other"}]}))
+    result = ask()
+    assert result.exit_code == 2
+    assert "Served: Big-1, other" in result.finding("SRV030")["message"]
+    assert "no such model" in ask(serving_name="other").out
+
+
+def test_a_page_in_a_checkpoints_folder_is_refused_before_any_work(server, draft):
+    with pytest.raises(DraftdockError, match="checkpoint's folder"):
+        estimate_speedup(
+            draft, draft, endpoint=server.url, serving_name="big", html=draft / "page.html"
+        )
+    assert server.requests == []

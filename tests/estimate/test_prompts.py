@@ -63,6 +63,7 @@ def test_a_json_array_is_read_too(tmp_path):
         ({"prompt": "a", "tools": "all"}, "tools"),
         ({"messages": []}, "empty"),
         ({"messages": [{"content": "a"}]}, "role"),
+        ({"messages": [USER, {"role": "bot", "content": "a"}]}, '"bot"'),
         ({"messages": [{"role": "user"}]}, "content"),
         ({"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}, "image"),
         ({"messages": [ANSWER]}, "no question"),
@@ -91,3 +92,24 @@ def test_a_missing_file_and_a_folder_are_named(tmp_path):
         read_prompts(tmp_path / "absent")
     with pytest.raises(DraftdockError, match="CKP002"):
         read_prompts(tmp_path)
+
+
+@pytest.mark.parametrize("roles", [("human", "gpt"), ("User", "Assistant"), ("user", "model")])
+def test_other_names_of_the_two_roles_are_understood(tmp_path, roles):
+    messages = [USER | {"role": roles[0]}, ANSWER | {"role": roles[1]}]
+    (prompt,) = read(tmp_path, json.dumps({"messages": messages}))
+    assert (prompt.messages, prompt.completion) == ((USER,), "Hi")
+
+
+def test_json_lines_after_a_comment_are_not_measured_as_text(tmp_path):
+    with pytest.raises(DraftdockError, match="line 1 makes the file plain text") as raised:
+        read(tmp_path, '# March\n{"id": 1, "prompt": "Hello"}\n', "prompts.txt")
+    assert raised.value.finding.line == 2
+    assert len(read(tmp_path, 'Explain {"prompt": 1}\n{"a": 1} means?\n', "prompts.txt")) == 2
+
+
+@pytest.mark.parametrize("text", ["Hello\nGoodbye\n", 'Hello\n"Goodbye" means?\n'])
+def test_plain_text_under_a_json_name_is_to_be_renamed(tmp_path, text):
+    with pytest.raises(DraftdockError) as raised:
+        read(tmp_path, text)
+    assert "end in .txt" in raised.value.finding.hint

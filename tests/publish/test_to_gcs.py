@@ -157,6 +157,7 @@ def test_a_lasting_refusal_is_one_message(either_size, send, gcs, monkeypatch, s
 def test_a_missing_bucket_and_an_unreachable_service_are_exit_2(draft, send, monkeypatch):
     result = send(draft, "--destination", "gs://absent/v1")
     assert (result.exit_code, result.codes()) == (2, {"CKP065"})
+    assert "buckets create" in result.finding("CKP065")["hint"]
     with refusing() as url:
         monkeypatch.setenv("STORAGE_EMULATOR_HOST", url)
         result = send(draft)

@@ -1,6 +1,7 @@
 """What holds for a bucket and a share alike."""
 
 import hashlib
+import shlex
 import shutil
 
 import pytest
@@ -302,6 +303,10 @@ def test_an_unknown_architecture_goes_only_when_allowed(draft, share, send):
         (("--destination", "s3://models/v1"), "UPL001"),
         (("--destination", "gs://models"), "UPL001"),
         (("--destination", ""), "UPL001"),
+        *(
+            (("--destination", typo), "UPL001")
+            for typo in ("gs:/b/x", "gs:b", "gs//b/x", "GS:/b", "s3:/b", "nfs:/x", "filer:/export")
+        ),
         (("--destination", "gs://models/v1", "--source_uri", "nfs://server/v1"), "RUN001"),
         (("--destination", "gs://models/v1", "--reader", "stack"), "RUN001"),
         (("--destination", "out", "--source_uri", "/mnt/models"), "RUN001"),
@@ -315,3 +320,24 @@ def test_wrong_usage_is_exit_2(draft, cli_json, gcs, monkeypatch, tmp_path, flag
     result = cli_json("upload", "--checkpoint_path", draft, *flags)
     assert (result.exit_code, result.codes()) == (2, {code})
     assert (list(tmp_path.iterdir()), gcs.calls) == ([draft], [])
+
+
+def test_a_mistyped_address_is_corrected_and_a_folder_may_still_have_a_colon(
+    draft, cli_json, monkeypatch, tmp_path
+):
+    monkeypatch.chdir(tmp_path)
+    start = ("upload", "--checkpoint_path", draft, "--destination")
+    assert cli_json(*start, "gs:/models/v1").finding("UPL001")["hint"] == "Write gs://models/v1"
+    assert sent(cli_json(*start, "./run:1"))
+    assert sent(cli_json(*start, "gs/run:1"))
+
+
+def test_the_hint_after_an_edit_keeps_the_edit(draft, share, send, cli, tmp_path):
+    converted = tmp_path / "converted"
+    assert cli("convert", "--checkpoint_path", draft, "--output_path", converted).exit_code == 0
+    edit_json(converted / "config.json", max_position_embeddings=777)
+    hint = send(converted, share).finding("CKP031")["hint"]
+    words = shlex.split(hint.partition(": draftdock ")[2])
+    assert cli(*words).exit_code == 0
+    assert sent(send(words[-1], share))
+    assert b"777" in share.contents()["config.json"]

@@ -180,3 +180,8 @@ def test_a_name_given_other_shapes_no_longer_lists_the_built_in_size(check):
 def test_a_serving_name_of_another_size_is_noticed(check, name, warns):
     found = check({"data": [{"id": name, "context_length": 4096}]}, serving_name=name)
     assert (("SRV025", "warning") in found) == warns
+
+
+def test_one_layer_is_not_a_plural(site, tmp_path):
+    model = open_model(make_checkpoint(tmp_path / "one", config(layers=1), sparse=True))
+    assert "(1 layer of " in check_listed(site(), model, "source").findings[0].message

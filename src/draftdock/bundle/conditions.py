@@ -10,6 +10,10 @@ from draftdock.core.documents import Node
 State = Literal["valid", "invalid", "pending"]
 _BAD = re.compile(r"fail|error|invalid|reject", re.IGNORECASE)
 _UNDER_WAY = re.compile(r"progress|pending|legalizing|validating", re.IGNORECASE)
+_NO_ERRORS = re.compile(r"(?:no|\b0|without)[ _-]?(?:error|failure)s?", re.IGNORECASE)
+_NEGATIVE = re.compile(
+    r"illegal|unsuccessful|not[ _-]?(?:legal|valid|pass|succe|ok)|^false$", re.IGNORECASE
+)
 
 
 @dataclass(frozen=True)
@@ -77,9 +81,21 @@ def read_status(resource: Resource) -> Status:
     settled = "pending" not in states and bool(states - {None} or not _older(oldest, generation))
     legalizer = status.get("legalizerInfo") if settled else Node(None)
     state: State = "valid" if settled and "valid" in states else "pending"
-    if "invalid" in states or remarks(legalizer, "errors"):
+    if "invalid" in states or remarks(legalizer, "errors") or has_failed(legalizer):
         state = "invalid"
+    elif is_running(legalizer):
+        state = "pending"
     return Status(generation, oldest, tuple(conditions), legalizer, state)
+
+
+def has_failed(legalizer: Node) -> bool:
+    """Whether its status says so in any words: the values are not documented."""
+    said = _NO_ERRORS.sub("", str(legalizer.get("status").data))
+    return bool(_BAD.search(said) or _NEGATIVE.search(said))
+
+
+def is_running(legalizer: Node) -> bool:
+    return bool(_UNDER_WAY.search(legalizer.get("status").text))
 
 
 def number(node: Node) -> int | None:

@@ -23,7 +23,7 @@ from draftdock.bundle.spec import RETIRED_KINDS, Bundle, as_bundle, bundles_in
 from draftdock.core.checks import Results, run_checks
 from draftdock.core.findings import DraftdockError, Finding
 from draftdock.core.report import DEFAULT_POLICY, Policy, Report
-from draftdock.core.text import count, some
+from draftdock.core.text import count, nearest, quote, some
 
 
 @dataclass(frozen=True)
@@ -117,7 +117,7 @@ def load_existing(
 
 
 def lint_resources(found: list[Resource], existing: Existing) -> Linted:
-    results = Results((*_check_documents(found), *_check_unique(found)))
+    results = Results((*_check_documents(found), *_check_unique(found), *_check_deployments(found)))
     bundles = tuple(existing.resolve(bundles_in(found), found))
     for resolved in bundles:
         bundle = resolved.bundle
@@ -161,6 +161,24 @@ def _check_unique(found: list[Resource]) -> Iterator[Finding]:
         if resource.name and first is not resource:
             message = f"The {resource.kind} {resource.name} is on line {first.node.line} too"
             yield rules.DEFINED_TWICE.finding(resource.subject, message, line=resource.node.line)
+
+
+def _check_deployments(found: list[Resource]) -> Iterator[Finding]:
+    names = {resource.name for resource in found if resource.is_a("ModelBundle")}
+    named = [(r, r.spec.get("bundle")) for r in found if r.is_a("ModelDeployment")]
+    undeployed = names - {at.text for _, at in named}
+    for deployment, at in named:
+        if (
+            at.text
+            and at.text not in names
+            and (close := nearest(at.text.lower()[:253], undeployed, 1))
+        ):
+            yield rules.OTHER_BUNDLE.finding(
+                deployment.subject,
+                f"The ModelDeployment {deployment.name} names the bundle {quote(at.text)}, "
+                f"but the one here is {close[0]}",
+                line=at.line,
+            )
 
 
 def _check_namespace(bundle: Bundle, existing: Existing) -> Iterator[Finding]:

@@ -34,8 +34,12 @@ def bundle_pairs(
     subjects = list(map(str, [*files, *resources]))
     if cluster:
         with connect(cluster) as connection:
-            for kind in ("ModelBundle", "ModelProfile", "Model"):
-                found[:0] = connection.list(kind)
+            kinds = ("Model", "ModelProfile", "ModelBundle")
+            applied = [resource for kind in kinds for resource in connection.list(kind)]
+            if not applied:
+                message = "There is no Model, no ModelProfile and no ModelBundle"
+                raise rules.NO_RESOURCES.error(connection.where(), message)
+            found[:0] = applied
             subjects.append(connection.where())
     known = [_profile(resource) for resource in found if resource.is_a("ModelProfile")]
     bundles = list(map(_bundle, Existing().resolve(bundles_in(found), found)))
@@ -113,14 +117,14 @@ def _pair_lines(bundles: list[dict[str, Any]]) -> Iterator[str]:
     paired = [bundle for bundle in bundles if bundle["pairs"]]
     yield f"Pairs are in {len(paired)} of {count(len(bundles), 'bundle')}"
     support = {True: "yes", False: "NO", None: "unknown"}
-    yield from table(
-        ("BUNDLE", "TARGET", "DRAFT", "TIERS", "TARGET'S PROFILE", "SUPPORTED"),
-        [
-            (
-                *(bundle["name"], pair["target"], pair["draft"], pair["experts"] or "all"),
-                *(pair["target_profile"], support[pair["speculative_decoding"]]),
-            )
-            for bundle in paired
-            for pair in bundle["pairs"]
-        ],
-    )
+    header = ("BUNDLE", "TARGET", "DRAFT", "TIERS", "TARGET'S PROFILE", "SUPPORTED", "FROM")
+    rows = [
+        (
+            *(bundle["name"], pair["target"], pair["draft"], pair["experts"] or "all"),
+            *(pair["target_profile"], support[pair["speculative_decoding"]], bundle["file"]),
+        )
+        for bundle in paired
+        for pair in bundle["pairs"]
+    ]
+    shown = slice(None if len({bundle["file"] for bundle in bundles}) > 1 else -1)
+    yield from table(header[shown], [row[shown] for row in rows])

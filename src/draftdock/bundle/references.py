@@ -12,7 +12,7 @@ from draftdock.core import profiles
 from draftdock.core.checks import Check, Skip
 from draftdock.core.findings import Finding
 from draftdock.core.profiles import Profile, Slot
-from draftdock.core.text import quote, some
+from draftdock.core.text import count, quote, some
 
 _ASK = "pass --resources or --cluster"
 
@@ -193,7 +193,8 @@ def check_coverage(resolved: Resolved) -> Iterator[Finding]:
             needed = len(covered.needed)
             message = (
                 f"The draft {draft.name} covers {needed - len(covered.missing)} of the target's "
-                f"{needed} configurations. It lacks {profiles.describe_slots(covered.missing)}"
+                f"{count(needed, 'configuration')}. "
+                f"It lacks {profiles.describe_slots(covered.missing)}"
             )
             missing = [
                 {"tier": profiles.tier_name(slot.tier), "batch_size": slot.batch_size}

@@ -178,6 +178,13 @@ NO_PAIR = Rule(
     why="Without specDecodingPairs the bundle is valid, but nothing is decoded speculatively.",
     fix="Add specDecodingPairs, with a draft and a target.",
 )
+OTHER_BUNDLE = Rule(
+    "BND025",
+    "warning",
+    "A ModelDeployment does not misspell the name of a bundle beside it",
+    why="It would wait for a bundle that does not exist, or serve another one than was checked.",
+    fix="Correct spec.bundle, unless it means another bundle that is already applied.",
+)
 
 # What the bundle refers to
 

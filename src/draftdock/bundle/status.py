@@ -10,7 +10,15 @@ from typing import Any
 from draftdock.bundle import rules
 from draftdock.bundle.checks import did_you_mean
 from draftdock.bundle.cluster import Cluster, Connection, connect
-from draftdock.bundle.conditions import Condition, Status, number, read_status, remarks
+from draftdock.bundle.conditions import (
+    Condition,
+    Status,
+    has_failed,
+    is_running,
+    number,
+    read_status,
+    remarks,
+)
 from draftdock.bundle.names import is_resource_name
 from draftdock.bundle.resources import Resource, serving_names
 from draftdock.bundle.spec import ROLES, Bundle
@@ -111,6 +119,8 @@ def _why_pending(status: Status) -> str:
             f"The status is about generation {status.observed_generation}, "
             f"and the spec is at generation {status.generation}"
         )
+    if is_running(status.legalizer):
+        return f"The legalizer's status is {quote(status.legalizer.get('status').text)}"
     if status.conditions:
         return f"There is no verdict yet: {'; '.join(map(str, status.conditions))}"
     return "The operator has not written a verdict yet"
@@ -126,6 +136,11 @@ def _verdict_findings(subject: str, status: Status, wait: float) -> Iterator[Fin
     for condition in status.conditions:
         if condition.state == "invalid":
             yield rules.REJECTED.finding(subject, f"The operator reports {condition}")
+    if has_failed(status.legalizer) and not remarks(status.legalizer, "errors"):
+        said = quote(str(status.legalizer.get("status").data))
+        message = f"The legalizer's status is {said}, though it lists no error"
+        hint = f"Look for the cause in the operator's log, and in: kubectl describe {subject}"
+        yield rules.LEGALIZER_ERROR.finding(subject, message, hint=hint)
     for key, rule in (("errors", rules.LEGALIZER_ERROR), ("warnings", rules.LEGALIZER_WARNING)):
         for remark in remarks(status.legalizer, key):
             yield rule.finding(subject, f"The legalizer says: {' '.join(remark.split())}")

@@ -100,9 +100,10 @@ def recommend(estimate: Estimate) -> Recommendation:
         figures += f" The platform does not usually compile length {best.gamma}."
     reason = " ".join(filter(None, (figures, _other_length(best))))
     if best.speedup < NO_GAIN:
-        slower = "slower" if best.speedup < 1 else "hardly faster"
         headline = f"Do not use {name} at draft length {best.gamma}."
-        return Recommendation("avoid", headline, f"Serving is predicted to be {slower}. {reason}")
+        return Recommendation(
+            "avoid", headline, f"{no_gain(best.speedup, best.request_speedup)} {reason}"
+        )
     if best.request_speedup <= 1:
         headline = f"Do not use {name} for requests of {lengths(estimate.request)}."
         return Recommendation("avoid", headline, f"Such short answers lose time. {reason}")
@@ -113,6 +114,13 @@ def recommend(estimate: Estimate) -> Recommendation:
         headline = f"Measure {best.draft} on the cluster before relying on it."
         return Recommendation("marginal", headline, f"The gain is small or uncertain. {reason}")
     return Recommendation("use", f"Use {best.draft} at draft length {best.gamma}.", reason)
+
+
+def no_gain(decoding: float, request: float) -> str:
+    """Words that agree with both figures as they are printed."""
+    least = round(min(decoding, request), 2)
+    words = "slower" if least < 1 else "no faster" if least == 1 else "hardly faster"
+    return f"Serving is predicted to be {words}."
 
 
 def _other_length(draft: Prediction) -> str:

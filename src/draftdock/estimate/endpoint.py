@@ -4,9 +4,9 @@ import hashlib
 import json
 import logging
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from draftdock.core.files import write_atomic, writing
 from draftdock.core.findings import DraftdockError, Finding
@@ -16,6 +16,10 @@ from draftdock.core.progress import Progress
 from draftdock.core.text import count
 from draftdock.estimate.examples import Example
 from draftdock.estimate.rules import BAD_ANSWER, NOT_KEPT
+from draftdock.serving.probe import not_served, served_instead
+
+if TYPE_CHECKING:
+    from draftdock.core.http.client import Client
 
 SCHEMA_VERSION = 1
 _SECONDS = 120.0  # an answer comes in one piece, so the server is silent until it is whole
@@ -57,7 +61,7 @@ def ask(
             reply = None if endpoint.refresh else _kept(path)
             reused += reply is not None
             if reply is None:
-                reply = _reply(api.post_json(route, body), f"{endpoint.address.shown}/{route}")
+                reply = _reply(_post(api, route, body), f"{endpoint.address.shown}/{route}")
                 unkept += _keep(path, reply)  # at once, so that a stopped run continues here
             replies.append(reply)
             progress(len(replies), len(examples))
@@ -65,6 +69,18 @@ def ask(
         kept = count(reused, "answer")
         log.info("Reused %s from %s; --refresh asks again", kept, endpoint.folder)
     return replies, unkept[:1]
+
+
+def _post(api: "Client", route: str, body: dict[str, Any]) -> Any:
+    try:
+        return api.post_json(route, body)
+    except DraftdockError as error:
+        served = served_instead(api, body["model"], error.finding)
+        if served is None:
+            raise
+        finding = not_served(api.address.shown, body["model"], served)
+        # The answer to probe's question, but here it only means that nothing was measured.
+        raise DraftdockError(replace(finding, unchecked=True)) from None
 
 
 def _request(example: Example, model: str) -> dict[str, Any]:

@@ -20,6 +20,10 @@ BUILT_IN = "built-in prompts"
 NO_CATEGORY = "uncategorised"
 _MAX_BYTES = 256 * limits.MIB
 _LOOKS_LIKE_JSON = re.compile(r'\s*(\[\s*)?\{\s*"')
+_JSON_ENDINGS = (".jsonl", ".ndjson", ".json")
+_RECORD = re.compile(r'\s*\{.*"(?:prompt|messages)"\s*:')
+_ROLES = ("system", "developer", "user", "assistant", "tool", "function", "ipython")
+_OTHER_NAMES = {"human": "user", "gpt": "assistant", "model": "assistant"}  # ShareGPT's, Gemma's
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 Message = Mapping[str, Any]
@@ -89,10 +93,19 @@ def _read(source: str) -> bytes:
 def _records(text: str, source: str) -> Iterator[tuple[int | None, Any]]:
     # Not splitlines(), which also breaks at U+2028 inside a JSON string.
     lines = [(n, line) for n, line in enumerate(re.split(r"\r\n?|\n", text), 1) if line.strip()]
-    if not (
-        source.lower().endswith((".jsonl", ".ndjson", ".json")) or _LOOKS_LIKE_JSON.match(text)
-    ):
+    if not (source.lower().endswith(_JSON_ENDINGS) or _LOOKS_LIKE_JSON.match(text)):
+        if record := next((number for number, line in lines if _RECORD.match(line)), None):
+            raise BAD_PROMPTS.error(
+                source,
+                f"The line is a JSON record, but line {lines[0][0]} makes the file plain text",
+                hint="Remove the lines that are not JSON, such as comments. To measure JSON as "
+                'text, give it as a "prompt" in JSON Lines.',
+                line=record,
+            )
         yield from lines
+    elif lines and not any(line.lstrip().startswith(("{", "[", '"')) for _, line in lines):
+        message = "The file holds plain text, but its name says JSON"
+        raise BAD_PROMPTS.error(source, message, hint="Rename it to end in .txt.")
     elif text.lstrip().startswith("["):
         yield from ((None, record) for record in _parse(text, source, None))
     else:
@@ -104,7 +117,11 @@ def _parse(text: str, source: str, line: int | None) -> Any:
         return parse_json(text.encode(errors="surrogatepass"), source)
     except DraftdockError as error:
         message = error.finding.message.replace("The file", "The line" if line else "The file")
-        raise BAD_PROMPTS.error(source, message, line=line or error.finding.line) from None
+        plain = source.lower().endswith(_JSON_ENDINGS) and not _LOOKS_LIKE_JSON.match(text)
+        hint = BAD_PROMPTS.fix + (" For plain text, rename the file to end in .txt." * plain)
+        raise BAD_PROMPTS.error(
+            source, message, hint=hint, line=line or error.finding.line
+        ) from None
 
 
 def _prompt(record: Any, source: str, line: int | None) -> Prompt:
@@ -153,17 +170,18 @@ def _messages(value: Any) -> list[Message]:
     for message in value:
         if not isinstance(message, dict) or not isinstance(message.get("role"), str):
             raise _Invalid('has a message without a "role"')
+        role = _OTHER_NAMES.get(message["role"].lower(), message["role"].lower())
+        if role not in _ROLES:  # a template would drop the message, or print it as a prompt
+            raise _Invalid(f"has the role {quote(message['role'])}, not one of {', '.join(_ROLES)}")
         content = message.get("content")
         if isinstance(content, list):
             parts = [part.get("text") if isinstance(part, dict) else None for part in content]
             if not all(isinstance(part, str) for part in parts):
                 raise _Invalid("has a message part that is not text, such as an image")
             content = "\n".join(map(str, parts))
-        if not isinstance(content, str) and not (
-            content is None and message["role"] == "assistant"
-        ):
+        if not isinstance(content, str) and not (content is None and role == "assistant"):
             raise _Invalid('has a message without text as its "content"')
-        messages.append({**message, "content": content or ""})
+        messages.append({**message, "role": role, "content": content or ""})
     return messages
 
 

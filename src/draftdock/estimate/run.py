@@ -10,7 +10,7 @@ from draftdock.core.files import write_result
 from draftdock.core.findings import DraftdockError
 from draftdock.core.http import parse_address
 from draftdock.core.report import DEFAULT_POLICY, Policy, Report
-from draftdock.core.rules import USAGE
+from draftdock.core.rules import CANNOT_WRITE, USAGE
 from draftdock.core.stores import Location
 from draftdock.estimate import advice, preflight, workload
 from draftdock.estimate.endpoint import Endpoint
@@ -20,6 +20,7 @@ from draftdock.estimate.settings import Settings
 from draftdock.estimate.summary import summarise
 from draftdock.estimate.trial import Stage, Trial, silent
 from draftdock.validators.loading import open_model
+from draftdock.validators.model import Model
 
 
 def estimate_speedup(
@@ -80,6 +81,8 @@ def estimate_speedup(
     _check_usage(settings, asked, api, draft_paths, html, prompts)
     target = open_model(target_checkpoint_path)
     drafts = list({model.location: model for model in map(open_model, draft_paths)}.values())
+    if html is not None:
+        _refuse_page_among(html, [target, *drafts])
 
     trial = Trial(settings, target, api, stage)
     unanswered = [] if api else [prompt for prompt in asked if prompt.completion is None]
@@ -117,6 +120,14 @@ def _endpoint(url: str | None, name: str | None, cache: Path, refresh: bool) -> 
     if address.is_file:
         raise USAGE.error(address.shown, "--endpoint must be an API's base URL, not a file")
     return Endpoint(address, name, cache / "answers", refresh)
+
+
+def _refuse_page_among(html: Location, models: Sequence[Model]) -> None:
+    """Writing the page would refuse too, but only after the long measurement."""
+    folder = Path(os.path.realpath(os.path.expanduser(html))).parent
+    if any(folder == Path(os.path.realpath(model.checkpoint.store.location)) for model in models):
+        message = "The file would be written into a checkpoint's folder"
+        raise CANNOT_WRITE.error(os.fspath(html), message, hint="Choose another folder.")
 
 
 def _check_usage(

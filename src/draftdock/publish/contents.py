@@ -40,6 +40,11 @@ def affects_loading(name: str) -> bool:
     return bool(_SIDE_FILE.fullmatch(name) or _WEIGHTS.fullmatch(name))
 
 
+def is_editable(name: str) -> bool:
+    """Whether somebody may have changed such a file on purpose, as a config or a template."""
+    return name != MANIFEST and bool(_SIDE_FILE.fullmatch(name))
+
+
 def choose_contents(checkpoint: Checkpoint, converted: Collection[str]) -> Contents:
     """The weights that were checked, known side files, licences, and what convert wrote."""
     store = checkpoint.store

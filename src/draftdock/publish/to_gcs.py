@@ -13,6 +13,7 @@ from draftdock.core.limits import MIB
 from draftdock.core.parallel import Meter
 from draftdock.core.stores import remote
 from draftdock.core.stores.gcs_client import Bucket, Refused, split_address
+from draftdock.core.stores.rules import NO_BUCKET
 from draftdock.publish import access, rules
 from draftdock.publish.contents import SUBFOLDERS
 from draftdock.publish.destination import Corrupted, Destination, File, Held, Reader
@@ -38,7 +39,13 @@ class GcsDestination(Destination):
         self._pauses = remote.FIRST_PAUSES
 
     def list(self) -> Mapping[str, Held]:
-        blobs, folders = self.bucket.objects(self._prefix, self._pauses)
+        try:
+            blobs, folders = self.bucket.objects(self._prefix, self._pauses)
+        except DraftdockError as error:
+            if error.finding.code != NO_BUCKET.code:
+                raise
+            hint = "Check the bucket's name, or create it with gcloud storage buckets create."
+            raise NO_BUCKET.error(self.address, error.finding.message, hint=hint) from None
         self._pauses = remote.PAUSES
         for folder in set(folders) & set(SUBFOLDERS):
             inner, _ = self.bucket.objects(f"{self._prefix}{folder}/")

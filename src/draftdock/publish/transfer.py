@@ -1,8 +1,6 @@
 """Working on several files at once, in a way that a signal ends promptly."""
 
-import threading
 from collections.abc import Callable, Collection
-from concurrent.futures import Future, wait
 from typing import TypeVar
 
 from draftdock.core.parallel import Meter, run_jobs
@@ -18,20 +16,9 @@ def map_files(
 ) -> dict[T, R]:
     """Each item's result. After a signal, a worker whose request hangs is left behind."""
     results: dict[T, R] = {}
-    ended: Future[None] = Future()
 
-    def run() -> None:
-        try:
-            run_jobs(lambda item: results.update({item: work(item)}), items, workers, meter)
-            ended.set_result(None)
-        except BaseException as error:
-            ended.set_exception(error)
+    def keep(item: T) -> None:
+        results[item] = work(item)
 
-    try:
-        threading.Thread(target=run, daemon=True).start()
-        ended.result()
-    except BaseException:
-        meter.stopping.set()
-        wait([ended], _CLEAN_UP_SECONDS)
-        raise
+    run_jobs(keep, items, workers, meter, patience=_CLEAN_UP_SECONDS)
     return results

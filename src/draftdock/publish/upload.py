@@ -14,11 +14,11 @@ from draftdock.core.parallel import Meter
 from draftdock.core.progress import Progress, no_progress
 from draftdock.core.report import DEFAULT_POLICY, Policy, Report
 from draftdock.core.rules import BAD_MANIFEST, USAGE
-from draftdock.core.stores import Location, is_remote
+from draftdock.core.stores import Location, is_remote, looks_like_address
 from draftdock.core.stores.base import Store
 from draftdock.core.text import command, some
 from draftdock.publish import access, describe, rules
-from draftdock.publish.contents import affects_loading, choose_contents
+from draftdock.publish.contents import affects_loading, choose_contents, is_editable
 from draftdock.publish.destination import Destination, File, Held
 from draftdock.publish.plan import Plan, make_plan
 from draftdock.publish.to_folder import FolderDestination
@@ -103,12 +103,9 @@ def _check_usage(
         message = "upload takes a checkpoint on this machine"
         hint = command("convert", "--checkpoint_path", source, "--output_path", "draft")
         raise USAGE.error(os.fspath(source), message, hint=hint)
-    if not destination or (is_remote(destination) and not in_bucket):
-        raise rules.BAD_DESTINATION.error(
-            destination,
-            "The destination is neither a gs:// address nor a folder",
-            hint="For NFS, mount the share, give its folder here, and its address as --source_uri.",
-        )
+    if not destination or (looks_like_address(destination) and not in_bucket):
+        message = "The destination is neither a gs:// address nor a folder"
+        raise rules.BAD_DESTINATION.error(destination, message, hint=_address_hint(destination))
     if source_uri and in_bucket:
         raise USAGE.error("", "--source_uri is for a folder; a gs:// destination is its own source")
     if source_uri and not re.fullmatch(r"nfs://.*[^/\s].*", source_uri):
@@ -119,12 +116,35 @@ def _check_usage(
         raise USAGE.error("", "--workers must be at least 1")
 
 
+def _address_hint(destination: str) -> str:
+    if typo := re.fullmatch(r"(?i)\s*gc?s[:;/]+(.*)", destination):
+        return f"Write gs://{typo[1] or 'BUCKET/PATH'}"
+    hint = "For NFS, mount the share, give its folder here, and its address as --source_uri."
+    if destination and not is_remote(destination):
+        hint += f" For a folder of this very name, write ./{destination}"
+    return hint
+
+
 def _inspect(
     model: Model, allow_unchecked: bool, deep: bool, progress: Progress
 ) -> tuple[Finding, ...]:
     scope = "checkpoint"
     sound = check_model(model, scope, allow_unchecked=allow_unchecked, deep=deep, progress=progress)
-    return (sound + check_layout(model, scope)).findings
+    findings = (sound + check_layout(model, scope)).findings
+    return tuple(_offer_to_keep_edit(finding, model.checkpoint.store) for finding in findings)
+
+
+def _offer_to_keep_edit(finding: Finding, store: Store) -> Finding:
+    """Converting the original again, the rule's own fix, would lose a deliberate edit."""
+    edited = (store.path(name) for name in store.files if is_editable(name))
+    if finding.code != CHECKSUM.code or finding.subject not in edited:
+        return finding
+    output = f"{os.path.abspath(store.location)}-edited"
+    convert = command("convert", "--checkpoint_path", store.location, "--output_path", output)
+    hint = (
+        f"If you did not edit it, copy it again. To keep an edit, upload the output of: {convert}"
+    )
+    return replace(finding, hint=hint)
 
 
 def _refused(report: Report) -> Report:

@@ -51,10 +51,10 @@ def probe(
         try:
             reply = _ask(api, serving_name, prompt, max_new_tokens)
         except DraftdockError as error:
-            served = _served_instead(api, serving_name, error.finding)
+            served = served_instead(api, serving_name, error.finding)
             if served is None:
                 raise
-            finding = _not_served(api.address.shown, serving_name, served)
+            finding = not_served(api.address.shown, serving_name, served)
             return Report("probe", (finding,), data=data | {"served": served}, policy=policy)
         text = api.redact("".join(reply.pieces))  # an echoed key may span several events
     if not reply.pieces:
@@ -123,7 +123,7 @@ def _summary(data: dict[str, Any]) -> tuple[str, ...]:
     )
 
 
-def _served_instead(api: "Client", name: str, failure: Finding) -> list[str] | None:
+def served_instead(api: "Client", name: str, failure: Finding) -> list[str] | None:
     """The served names, if the request was rejected and this name is not among them."""
     from draftdock.serving.sources import served_models
 
@@ -136,7 +136,7 @@ def _served_instead(api: "Client", name: str, failure: Finding) -> list[str] | N
     return None if name in names else names
 
 
-def _not_served(server: str, name: str, served: list[str]) -> Finding:
+def not_served(server: str, name: str, served: list[str]) -> Finding:
     spelling = {each.lower(): each for each in served}
     guess = "".join(f"Did you mean {spelling[n]}? " for n in nearest(name.lower(), spelling, 1))
     return rules.PROBE_NOT_SERVED.finding(

@@ -56,10 +56,11 @@ UNKNOWN_PROFILE = Rule(
 PROBE_NOT_SERVED = Rule(
     "SRV030",
     "error",
-    "The probed name is served",
+    "The serving name is served",
     why="Requests use a Model's spec.name, which is often not its metadata.name. A draft is not "
-    "routable, so only its target can be probed.",
-    fix="Use one of the served names, or wait until `draftdock bundle status` lists it.",
+    "routable, so only its target takes requests.",
+    fix="Use one of the served names. A new model is served once `draftdock bundle status` says "
+    "valid and the pods of its deployment are ready.",
 )
 PROBE_EMPTY = Rule(
     "SRV031",

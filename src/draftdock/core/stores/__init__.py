@@ -1,18 +1,25 @@
 """Where a checkpoint's files are: a local folder, the Hugging Face Hub or a GCS bucket."""
 
 import os
+import re
 
-from draftdock.core import rules
+from draftdock.core.rules import PATH_MISSING
 from draftdock.core.stores.base import Store
 from draftdock.core.stores.local import open_local
 
-__all__ = ["Location", "Store", "is_remote", "open_store"]
+__all__ = ["Location", "Store", "is_remote", "looks_like_address", "open_store"]
 
 Location = str | os.PathLike[str]
 
 
 def is_remote(location: Location) -> bool:
     return "://" in os.fspath(location)
+
+
+def looks_like_address(location: Location) -> bool:
+    """An address, also a mistyped one such as `gs:/bucket`, `gs//bucket` or `server:/export`."""
+    pattern = r"\s*(?:[\w.@+-]+:|(?i:gcs|gs|s3|nfs|hf|https?);?//)"
+    return is_remote(location) or bool(re.match(pattern, os.fspath(location)))
 
 
 def open_store(location: Location) -> Store:
@@ -27,5 +34,5 @@ def open_store(location: Location) -> Store:
 
         return open_gcs(text)
     if is_remote(text):
-        raise rules.PATH_MISSING.error(text, f"{text.split('://')[0]}:// addresses cannot be read")
+        raise PATH_MISSING.error(text, f"{text.split('://')[0]}:// addresses cannot be read")
     return open_local(text)

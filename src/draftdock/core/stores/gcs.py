@@ -4,9 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 from urllib.parse import quote as escape
 
-import draftdock.core.stores.rules as rules
 from draftdock.core.limits import MIB
-from draftdock.core.stores import remote
+from draftdock.core.stores import remote, rules
 from draftdock.core.stores.base import FileInfo, Listing
 from draftdock.core.stores.gcs_client import Bucket, Refused, split_address
 from draftdock.core.text import nearest, quote

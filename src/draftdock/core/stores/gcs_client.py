@@ -16,8 +16,7 @@ from google.auth.credentials import AnonymousCredentials
 from google.auth.transport.requests import AuthorizedSession
 from google.cloud.storage import Client
 
-import draftdock.core.stores.rules as rules
-from draftdock.core.stores import remote
+from draftdock.core.stores import remote, rules
 from draftdock.core.text import quote
 
 _ADDRESS = re.compile(r"gs://([a-z0-9][a-z0-9._-]{1,220}[a-z0-9])(?:/(.*))?")

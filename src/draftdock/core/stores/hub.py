@@ -17,10 +17,9 @@ import httpx
 from huggingface_hub import constants
 from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
-import draftdock.core.stores.rules as rules
 from draftdock import __version__
 from draftdock.core.findings import DraftdockError
-from draftdock.core.stores import remote
+from draftdock.core.stores import remote, rules
 from draftdock.core.stores.base import FileInfo, Listing
 from draftdock.core.text import nearest, quote
 

@@ -8,9 +8,9 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TypeVar
 
-import draftdock.core.stores.rules as rules
 from draftdock.core.limits import MIB
 from draftdock.core.rules import UNREADABLE
+from draftdock.core.stores import rules
 from draftdock.core.stores.base import FileInfo, Store
 from draftdock.core.text import quote
 

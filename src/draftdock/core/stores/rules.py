@@ -2,9 +2,6 @@
 
 from draftdock.core.findings import Rule
 
-# Importing this module rebinds `rules` in the package, whose open_store needs this name from it.
-from draftdock.core.rules import PATH_MISSING as PATH_MISSING
-
 BAD_ADDRESS = Rule(
     "CKP060",
     "error",
@@ -51,7 +48,7 @@ NO_BUCKET = Rule(
     "error",
     "The bucket exists",
     why="GCS knows no bucket of that name. draftdock never creates one.",
-    fix="Check the spelling, or create it with gcloud storage buckets create.",
+    fix="Check the bucket's name.",
     unchecked=True,
 )
 NO_PREFIX = Rule(
