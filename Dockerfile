@@ -1,5 +1,5 @@
 # docker build -t draftdock .                       every feature, with CPU torch
-# docker build -t draftdock:slim --target slim .    no torch: no estimate, no .bin or .pth sources
+# docker build -t draftdock:slim --target slim .    no torch: everything but estimate
 
 # Any base with Python 3.11 and its venv module will do. The lock files are for that version.
 ARG BASE_IMAGE=python:3.11-slim-bookworm

@@ -21,7 +21,7 @@ inputs:
     description: The key for the instance at `server`.
     default: ""
   arguments:
-    description: More flags, apart by spaces, such as `--strict --max_seq_len 8192`.
+    description: More flags, separated by spaces, such as `--strict --max_seq_len 8192`.
     default: ""
   report_folder:
     description: Where junit.xml, report.md and report.json are written.

@@ -19,7 +19,7 @@ from draftdock.core.findings import Finding
 from draftdock.core.progress import Progress, no_progress
 from draftdock.core.report import DEFAULT_POLICY, Policy, Report
 from draftdock.core.rules import USAGE
-from draftdock.core.stores import Location, is_remote, open_store
+from draftdock.core.stores import Location, looks_like_address, open_store
 from draftdock.validators.contents import ZIP_CHECKSUM
 from draftdock.validators.loading import open_model
 from draftdock.validators.serving import check_listed, extra_families, load_serving
@@ -81,6 +81,7 @@ def convert(
 
     side = side_files(source)
     if container.would_vanish(output):
+        container.warn_if_vanishing(output)  # now, and not only after an hour's work
         message = "The output is on the container's own disk, and goes when the container does"
         findings += (rules.NOT_MOUNTED.finding(shown, message, hint=container.path_hint()),)
     findings += side.findings + check_listed(serving, source.model, "source").findings
@@ -95,13 +96,14 @@ def convert(
         ending = rehearse(run) if dry_run else execute(run)
     if ending.status == "planned" and (problem := lack_of_space(run, run.shards)):
         findings += (rules.NO_SPACE.finding(shown, problem, severity="warning"),)
-    return replace(conversion_report(source.model, run, ending), findings=findings, policy=policy)
+    report = conversion_report(source.model, run, ending, align_to)
+    return replace(report, findings=findings, policy=policy)
 
 
 def _check_arguments(
     output: str, max_shard_size: int, workers: int | None, part: tuple[int, int]
 ) -> None:
-    if not output or is_remote(output):
+    if not output or looks_like_address(output):
         hint = "Convert to a local folder, then use draftdock upload."
         raise USAGE.error(output, "The output must be a local folder", hint=hint)
     if max_shard_size < 1 or (workers is not None and workers < 1):

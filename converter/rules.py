@@ -7,9 +7,9 @@ NOT_CONVERTIBLE = Rule(
     "error",
     "The architecture can be converted",
     why="Mixture-of-experts models are served in private packed layouts, and other architectures "
-    "need an adapter that lists their tensors.",
+    "need a plug-in that lists their tensors.",
     fix="Use the platform's own checkpoint as the target; inspect and validate-sd still check it "
-    "with --allow_unchecked. For a dense model, install or write an adapter.",
+    "with --allow_unchecked. For a dense model, install or write a plug-in.",
 )
 OVERLAP = Rule(
     "CKP081",

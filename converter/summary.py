@@ -4,17 +4,20 @@ from dataclasses import asdict
 
 from draftdock.converter.execution import Ending, Run
 from draftdock.core.report import Report
+from draftdock.core.stores import Location
 from draftdock.core.text import command, count, size
 from draftdock.validators.inspect import describe, one_line
 from draftdock.validators.model import Model
 
 
-def conversion_report(model: Model, run: Run, ending: Ending) -> Report:
+def conversion_report(
+    model: Model, run: Run, ending: Ending, aligned_to: Location | None
+) -> Report:
     plan, planned = run.plan, ending.status == "planned"
     total = sum(plan.sizes.values())
     summary = [
-        f"source  {model.location} ({one_line(model)})",
-        f"output  {run.shown} ({size(total)} in {count(len(plan.shards), 'shard')})",
+        f"source: {model.location} ({one_line(model)})",
+        f"output: {run.shown} ({size(total)} in {count(len(plan.shards), 'shard')})",
         *(f"  - {change.description}" for change in plan.changes),
     ]
     data = {
@@ -45,12 +48,16 @@ def conversion_report(model: Model, run: Run, ending: Ending) -> Report:
             for shard in run.shards
             for offset, recipe in shard.tensors
         ]
-    return Report("convert", data=data, summary=tuple(summary), closing=_closing(run, ending))
+    return Report(
+        "convert", data=data, summary=tuple(summary), closing=_closing(run, ending, aligned_to)
+    )
 
 
-def _closing(run: Run, ending: Ending) -> tuple[str, ...]:
-    validate = command("validate-sd", "--target_checkpoint_path", "TARGET")
-    validate += " --draft_checkpoint_path DRAFT"
+def _closing(run: Run, ending: Ending, aligned_to: Location | None) -> tuple[str, ...]:
+    target, draft = (str(aligned_to), run.shown) if aligned_to else ("TARGET", "DRAFT")
+    validate = command(
+        "validate-sd", "--target_checkpoint_path", target, "--draft_checkpoint_path", draft
+    )
     lines = {
         "planned": ["Dry run: nothing was written, and weight values were not read."],
         "published": [f"Wrote {run.shown}. Next: {validate}"],

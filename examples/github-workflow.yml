@@ -12,6 +12,7 @@ jobs:
       - uses: actions/checkout@v4
         with:
           repository: your-org/draftdock # your copy of this repository
+          token: ${{ secrets.DRAFTDOCK_READ_TOKEN }} # only if that copy is private
       - uses: ./
         with:
           target_model: llama3-70b

@@ -1,5 +1,6 @@
 # Validates a converted draft, and uploads it only if the pair fits.
-# Set SAMBANOVA_API_KEY (masked) and GOOGLE_APPLICATION_CREDENTIALS (a file) as CI/CD variables.
+# Set GOOGLE_APPLICATION_CREDENTIALS (a file) as a CI/CD variable. To check against a live instance,
+# set SERVER and SAMBANOVA_API_KEY (masked) too; TARGET_MODEL and DRAFT_MODEL name the families.
 stages: [validate, upload]
 
 variables:

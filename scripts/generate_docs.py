@@ -56,7 +56,8 @@ def commands() -> Iterator[str]:
         yield from (prose(part) + "\n" for part in inspect.cleandoc(command.help).split("\n\n"))
         examples = [line[2:] for line in command.epilog.splitlines() if line.startswith("  ")]
         yield "```\n" + "\n".join(examples) + "\n```\n\n| Flag | Meaning |\n|---|---|"
-        for record in filter(None, (option.get_help_record(context) for option in command.params)):
+        flags = [option for option in command.params if isinstance(option, click.Option)]
+        for record in filter(None, (option.get_help_record(context) for option in flags)):
             flag = record[0].replace("|", r"\|")
             yield f"| `{flag}` | {prose(record[1])} |"
         yield ""
@@ -112,9 +113,9 @@ def stated_limits() -> Iterator[str]:
     yield "| What | Limit |\n|---|---|"
     for what, limit in {
         "A safetensors header": size(limits.HEADER_BYTES),
-        "The description inside a PyTorch file": size(limits.PICKLE_BYTES),
-        "An index or a `tokenizer.json`": size(limits.LARGE_JSON_BYTES),
-        "Any other JSON file": size(limits.CONFIG_BYTES),
+        "The description inside a PyTorch file": f"{limits.PICKLE_BYTES // limits.MIB} MiB",
+        "An index or a `tokenizer.json`": f"{limits.LARGE_JSON_BYTES // limits.MIB} MiB",
+        "Any other JSON file": f"{limits.CONFIG_BYTES // limits.MIB} MiB",
         "JSON nesting": limits.JSON_DEPTH,
         "Tensors": f"{limits.TENSORS:,}",
         "A tensor's axes": limits.TENSOR_RANK,

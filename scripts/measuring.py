@@ -36,6 +36,8 @@ def interleaved(
     """After one round that warms the caches. `output` is removed between runs, untimed."""
     results: dict[str, list[list[float]]] = {label: [] for label in commands}
     labels = list(commands)
+    # An installed package has its bytecode; an editable one gets it in the first round.
+    environment = {k: v for k, v in os.environ.items() if k != "PYTHONDONTWRITEBYTECODE"}
     for turn in range(runs + 1):
         first = turn % len(labels)  # so that nobody always follows the same rival
         for label in labels[first:] + labels[:first]:
@@ -43,7 +45,7 @@ def interleaved(
                 shutil.rmtree(output, ignore_errors=True)
                 os.sync()
             command = [sys.executable, "-S", "-c", _LAUNCHER, *map(str, commands[label])]
-            done = subprocess.run(command, capture_output=True, text=True)
+            done = subprocess.run(command, capture_output=True, text=True, env=environment)
             if done.returncode:
                 sys.exit(f"{label} exited with {done.returncode}:\n{done.stderr}")
             results[label] += [list(map(float, done.stdout.split()))] if turn else []

@@ -10,7 +10,7 @@ from draftdock.bundle import rules
 from draftdock.bundle.cluster import Cluster
 from draftdock.bundle.lint import lint_files
 from draftdock.bundle.references import Resolved
-from draftdock.bundle.resources import File
+from draftdock.bundle.resources import File, as_files
 from draftdock.bundle.sources import address_problem, placeholder
 from draftdock.bundle.spec import ModelConfig, Pair
 from draftdock.core import profiles
@@ -39,7 +39,7 @@ _log = logging.getLogger(__name__)
 def lint_bundles(
     files: File | Sequence[File],
     *,
-    resources: Sequence[File] = (),
+    resources: File | Sequence[File] = (),
     cluster: Cluster | None = None,
     checkpoints: bool = False,
     allow_unchecked: bool = False,
@@ -51,10 +51,10 @@ def lint_bundles(
     With `resources` or `cluster`, what they refer to is checked too. With `checkpoints`, each
     pair's gs:// sources go through `validate_sd`. No cluster is contacted unless one is given.
     """
-    listed = [files] if isinstance(files, str) or not isinstance(files, Sequence) else files
+    listed = as_files(files)
     if not listed:
         raise USAGE.error("", "There is no file to check", hint="Name at least one.")
-    linted = lint_files(listed, resources, cluster)
+    linted = lint_files(listed, as_files(resources), cluster)
     report = linted.report(policy)
     if not checkpoints:
         return report

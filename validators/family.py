@@ -21,9 +21,9 @@ NO_INVENTORY = Rule(
     "ARC005",
     "error",
     "The architecture's tensors can be checked",
-    why="Without an adapter, a missing or misshapen tensor would go unseen. Files, vocabulary, "
-    "tokenizer and context are still checked.",
-    fix="Pass --allow_unchecked to accept that, or install an adapter for the architecture.",
+    why="Without a list of its tensors, a missing or misshapen tensor would go unseen. "
+    "Files, vocabulary, tokenizer and context are still checked.",
+    fix="Pass --allow_unchecked to accept that, or install a plug-in for the architecture.",
     unchecked=True,
 )
 OTHER_CLASS = Rule(

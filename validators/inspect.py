@@ -18,29 +18,29 @@ _SCOPE = "checkpoint"
 
 
 def inspect_checkpoint(
-    location: Location,
-    family: str = "auto",
+    checkpoint_path: Location,
     *,
+    model: str = "auto",
     deep: bool = False,
     allow_unchecked: bool = False,
     policy: Policy = DEFAULT_POLICY,
     progress: Progress = no_progress,
 ) -> Report:
     """Describe and check one checkpoint. Needing `convert` is reported, but is no fault."""
-    model = open_model(location, family)
+    opened = open_model(checkpoint_path, model)
     results = check_model(
-        model, _SCOPE, allow_unchecked=allow_unchecked, deep=deep, progress=progress
+        opened, _SCOPE, allow_unchecked=allow_unchecked, deep=deep, progress=progress
     )
-    layout = check_layout(model, _SCOPE, required=False)
+    layout = check_layout(opened, _SCOPE, required=False)
     statuses = {outcome.status for outcome in layout.outcomes}
     ready = False if "failed" in statuses else None if "skipped" in statuses else True
-    facts = describe(model) | {"serving_layout": ready}
+    facts = describe(opened) | {"serving_layout": ready}
     return Report(
         "inspect",
         results.findings + layout.findings,
         results.outcomes,
         data={"checkpoint": facts, "weights_read": deep},
-        summary=_summary(model, facts),
+        summary=_summary(opened, facts),
         closing=() if deep else ("Weight values were not read; --deep reads them.",),
         policy=policy,
     )
@@ -102,4 +102,4 @@ def _summary(model: Model, facts: dict[str, Any]) -> tuple[str, ...]:
         rows["tokenizer"] = f"{tokenizer.model_type}, {template}, stop ids {stops}"
     layouts = {True: "ready to serve", False: "needs convert", None: "not checked"}
     rows["layout"] = layouts[facts["serving_layout"]]
-    return tuple(f"{label:<11} {value}" for label, value in rows.items())
+    return tuple(f"{label}: {value}" for label, value in rows.items())

@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from draftdock.core.files import write_atomic, writing
+from draftdock.core.files import write_result
 from draftdock.core.profiles import describe_slots, slots
 from draftdock.core.report import DEFAULT_POLICY, Policy, Report
 from draftdock.core.text import count
@@ -57,8 +57,7 @@ def export_metadata(
     if any(map(policy.counts, serving.findings)):
         closing = ("Nothing was written.",)
         return Report("metadata export", serving.findings, closing=closing, policy=policy)
-    with writing(path):
-        write_atomic(path, encode(replace(serving.metadata, fetched_at=None)))
+    write_result(path, encode(replace(serving.metadata, fetched_at=None)))
     return Report(
         "metadata export",
         serving.findings,

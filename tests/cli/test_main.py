@@ -148,6 +148,10 @@ def test_shell_completion_offers_commands_and_flags():
         return subprocess.run(DRAFTDOCK, env=environment, capture_output=True, text=True).stdout
 
     assert complete("draftdock val") == "plain,validate-sd\n"
+    assert complete("draftdock inspect --model llama3-7") == "plain,llama3-70b\n"
+    assert complete("draftdock explain LAY001") == "plain,LAY001\n"
+    for line in ("inspect", "bundle lint", "convert --output_path", "estimate --prompts"):
+        assert complete(f"draftdock {line} demo/dr") == "file,demo/dr\n"
     assert complete("draftdock convert --ali") == "plain,--align_to\n"
 
 
@@ -171,3 +175,19 @@ def test_the_manual_s_links_lead_to_files():
     for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
         for link in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text()):
             assert (page.parent / link).exists(), (page.name, link)
+
+
+def test_the_api_takes_what_the_command_line_takes(source):
+    bundle, resources = (str(ROOT / f"examples/{name}.yaml") for name in ("bundle", "resources"))
+    assert draftdock.lint_bundles(bundle, resources=resources).verdict == "pass"
+    assert draftdock.bundle_pairs(bundle, resources=resources).verdict == "pass"
+    assert draftdock.inspect_checkpoint(source, model="qwen2").verdict == "fail"
+    policy = draftdock.Policy(ignore={"arc004"})
+    assert draftdock.inspect_checkpoint(source, model="qwen2", policy=policy).verdict == "pass"
+
+
+def test_a_report_that_would_vanish_with_its_container_is_pointed_out(cli, source, monkeypatch):
+    monkeypatch.setenv("DRAFTDOCK_CONTAINER", "1")
+    monkeypatch.setattr("draftdock.core.container.user_mounts", lambda: [source])
+    result = cli("inspect", source, "--report", f"json={source.parent}/report.json")
+    assert f"Mounts seen here: {source}" in result.err

@@ -39,6 +39,11 @@ def test_force_never_replaces_other_files(tmp_path, source, convert, output, ear
     assert folder_bytes(output) == before
 
 
+@pytest.mark.parametrize("address", ["gs://bucket/draft", "gs:/bucket/draft"])
+def test_an_address_is_no_output(source, convert, address):
+    assert "upload" in convert(source, to=address, expect=2).finding("RUN001")["hint"]
+
+
 def test_a_file_is_no_output(source, convert, output):
     output.write_text("mine")
     assert convert(source, "--force", expect=2).codes() == {"CKP082"}

@@ -9,7 +9,7 @@ import torch
 
 from tests.support.models import load, logits, save, small_model
 
-PAGE = Path(__file__).parents[2] / "docs/adapters.md"
+PAGE = Path(__file__).parents[2] / "docs/plugins.md"
 
 
 def test_the_docs_package_adds_an_architecture(tmp_path, convert, output):

@@ -8,7 +8,7 @@ from draftdock.core.checks import Check, Skip, run_checks
 from draftdock.core.findings import DraftdockError, Finding, Rule
 from draftdock.core.manifest import MANIFEST, Change, read_manifest
 from draftdock.core.stores import is_remote
-from draftdock.core.text import command, count, some
+from draftdock.core.text import command, count
 from draftdock.core.tokenizer.rules import BAD_TEMPLATE
 from draftdock.validators import tokenizer
 from draftdock.validators.model import Model
@@ -196,7 +196,7 @@ def _aligned_ids(pair: Pair) -> Iterator[Finding]:
                 ids=used[:DETAIL_LIMIT],
             )
     if adopted := [change.description for change in changes if change.kind == ADOPTION]:
-        message = f"The draft was not trained as its files now say. Alignment: {some(adopted, 4)}"
+        message = f"The draft was not trained as its files now say. {'. '.join(adopted)}"
         yield ALIGNED_IDS.finding(path, message, hint="", severity="info")
 
 

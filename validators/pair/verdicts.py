@@ -52,7 +52,7 @@ def for_platform(
 ) -> Judgement:
     results = common + _layout(pair, required=True) + serving
     results += run_checks(capacity.checks(served_length, source), pair, "pair")
-    reason = "it applies to sglang and llama.cpp"
+    reason = "it counts only when sglang or llama.cpp decides the exit code"
     results += Results((), (Outcome(engines.ENGINE_TOKENS, "pair", "skipped", reason),))
     return Judgement(results, served_length, source)
 
@@ -79,7 +79,11 @@ def for_open_engine(
     elif not pair.comparable:
         own = replace(own, status="skipped", reason="it needs both tokenizers")
     unused = [
-        replace(outcome, status="skipped", reason=f"it applies to {PLATFORM}")
+        replace(
+            outcome,
+            status="skipped",
+            reason=f"it counts only when {PLATFORM} decides the exit code",
+        )
         for outcome in serving.outcomes
     ]
     outcomes = (*results.outcomes, own, *unused)

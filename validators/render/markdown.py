@@ -36,7 +36,10 @@ def _checks(report: Report) -> Iterator[str]:
     if not report.checks:
         return
     totals = Counter(check.status for check in report.checks)
-    counts = ", ".join(f"{number} {status}" for status, number in sorted(totals.items()))
+    counts = ", ".join(
+        f"{number} {status.replace('failed', 'with findings')}"
+        for status, number in sorted(totals.items())
+    )
     yield f"<details><summary>Checks: {counts}</summary>"
     yield _fenced(
         f"{check.status:7}  {check.scope:6}  {check.rule.code}  {check.rule.title}"

@@ -18,6 +18,7 @@ from draftdock.bundle.register import NewModel
 from draftdock.bundle.resources import (
     File,
     Resource,
+    as_files,
     read_source,
     refuse_second_standard_input,
     resources_in,
@@ -43,7 +44,7 @@ def set_checkpoint(
     checkpoint_status: str | None = None,
     bundle: str | None = None,
     in_place: bool = False,
-    resources: Sequence[File] = (),
+    resources: File | Sequence[File] = (),
     cluster: Cluster | None = None,
     policy: Policy = DEFAULT_POLICY,
 ) -> Report:
@@ -54,6 +55,7 @@ def set_checkpoint(
     """
     new = NewModel(register) if isinstance(register, str) else register
     _check_arguments(file, source, new, in_place)
+    resources = as_files(resources)
     refuse_second_standard_input([file, *resources])
     before = read_source(file)
     editor = Editor(before)

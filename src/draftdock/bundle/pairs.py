@@ -10,6 +10,7 @@ from draftdock.bundle.references import Resolved
 from draftdock.bundle.resources import (
     File,
     Resource,
+    as_files,
     read_exports,
     refuse_second_standard_input,
     serving_names,
@@ -23,9 +24,13 @@ from draftdock.core.text import count
 
 
 def bundle_pairs(
-    files: Sequence[File] = (), *, resources: Sequence[File] = (), cluster: Cluster | None = None
+    files: File | Sequence[File] = (),
+    *,
+    resources: File | Sequence[File] = (),
+    cluster: Cluster | None = None,
 ) -> Report:
     """List the profiles and the pairs found in files, in exported resources and in a cluster."""
+    files, resources = as_files(files), as_files(resources)
     if not (files or resources or cluster):
         hint = "Name a file, or pass --cluster or --namespace to read your cluster."
         raise USAGE.error("", "There is nothing to read", hint=hint)

@@ -75,6 +75,11 @@ def read_source(file: File) -> Source:
         raise rules.UNREADABLE.error(subject, f"Reading failed: {error.strerror}") from None
 
 
+def as_files(files: File | Sequence[File]) -> Sequence[File]:
+    """A string is one file's name, though it is a sequence too."""
+    return [files] if isinstance(files, str) or not isinstance(files, Sequence) else files
+
+
 def resources_in(source: Source) -> list[Resource]:
     nodes = documents.flatten(documents.parse_source(source))
     return [Resource(source.subject, node) for node in nodes]

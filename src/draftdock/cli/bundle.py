@@ -220,7 +220,7 @@ def set_checkpoint(
     """Point a bundle's model at your checkpoint.
 
     Prints the new YAML, in which only the added or replaced lines differ. The result is linted,
-    and the report goes to standard error. FILE may be - for standard input.
+    and the report then goes to standard error. FILE may be - for standard input.
     """
     from draftdock.bundle import edit
     from draftdock.bundle.register import NewModel

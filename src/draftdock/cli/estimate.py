@@ -52,7 +52,9 @@ def _setting(name: str, kind: Any, metavar: str | None, help: str) -> Callable[[
 @click.option("--refresh", is_flag=True, help="Ask --endpoint even for answers that were kept.")
 @_setting("max_new_tokens", int, "N", "The most tokens of each answer that are scored.")
 @_setting("temperature", float, "T", "The sampling temperature. Above 0, the target runs here.")
-@_setting("gamma", int, "N", "The draft length of the headline, the ranking and the gates.")
+@_setting(
+    "gamma", int, "N", "The draft length (tokens drafted per step) at which drafts are judged."
+)
 @_setting(
     "cost_ratio",
     float,

@@ -16,7 +16,7 @@ from draftdock.core.report import Report
 @options.deep
 @options.allow_unchecked
 @reports()
-def command(path: str, model: str, **settings: Any) -> Report:
+def command(path: str, **settings: Any) -> Report:
     """Say what one checkpoint is, and whether it is sound.
 
     PATH is a folder, a weights file, hf://ORG/NAME[@REVISION] or gs://BUCKET/PATH.
@@ -24,4 +24,4 @@ def command(path: str, model: str, **settings: Any) -> Report:
     from draftdock.validators.inspect import inspect_checkpoint
 
     with show_progress("reading") as progress:
-        return inspect_checkpoint(path, model, progress=progress, **settings)
+        return inspect_checkpoint(path, progress=progress, **settings)

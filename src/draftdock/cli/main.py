@@ -47,6 +47,11 @@ class _LazyGroup(click.Group):
             return None
         module = importlib.import_module(f"draftdock.cli.{cmd_name.replace('-', '_')}")
         command: click.Command = module.command
+        if ctx.resilient_parsing:
+            from draftdock.cli.completion import offer_values
+
+            ctx.token_normalize_func = None  # or llama3-8b would be offered as llama3_8b
+            offer_values(command)
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
@@ -64,11 +69,13 @@ class _LazyGroup(click.Group):
         "max_content_width": 100,
         "token_normalize_func": lambda flag: flag.replace("-", "_"),  # --dry-run is --dry_run
     },
-    epilog="Exit codes: 0 passed, 1 found wrong, 2 could not check or finish.",
 )
 @click.version_option(__version__, prog_name="draftdock")
 def cli() -> None:
-    """Prepare checkpoints for speculative decoding on SambaStack. Not a SambaNova product."""
+    """Prepare checkpoints for speculative decoding on SambaStack. Not a SambaNova product.
+
+    Exit codes: 0 passed, 1 found wrong, 2 could not check or finish.
+    """
 
 
 def run(arguments: list[str]) -> int:

@@ -23,7 +23,10 @@ def command() -> None:
 @options.refresh
 @reports()
 def show(**arguments: Any) -> Report:
-    """Print the serving metadata in force, with the source and date of each fact."""
+    """Print the serving metadata in force.
+
+    Each fact has its source and date.
+    """
     from draftdock.validators.metadata import show_metadata
 
     return show_metadata(**arguments)
@@ -47,7 +50,10 @@ def show(**arguments: Any) -> Report:
 @options.refresh
 @reports()
 def export(**arguments: Any) -> Report:
-    """Write the serving metadata to a file, to edit or to take to an air-gapped site."""
+    """Write the serving metadata to a file.
+
+    Edit it, or take it to an air-gapped site, and pass it as --server.
+    """
     from draftdock.validators.metadata import export_metadata
 
     return export_metadata(**arguments)

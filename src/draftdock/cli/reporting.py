@@ -47,8 +47,9 @@ def reports(
             context = click.get_current_context()
             if findings:
                 arguments["policy"] = Policy(arguments.pop("strict"), arguments.pop("ignore"))
-            result, code = _attempt(_name(context), lambda: function(**arguments))
-            written = _write_files(result, report)
+            with _logging():
+                result, code = _attempt(_name(context), lambda: function(**arguments))
+                written = _write_files(result, report)
             _print(written, format, plain)
             context.exit(code if code > 2 or written is result else 2)
 
@@ -87,7 +88,8 @@ def _options(formats: Sequence[str], findings: bool) -> list[Callable[[Any], Any
             multiple=True,
             metavar="CODE",
             callback=_codes,
-            help="Keep this rule's findings in the report but out of the verdict. Repeatable.",
+            help="Keep this rule's findings in the report but out of the verdict. "
+            "Repeatable, or a list with commas.",
         ),
     ]
     return options if findings else options[:2]
@@ -112,7 +114,7 @@ def _name(context: click.Context) -> str:
 def _attempt(name: str, work: Callable[[], Report]) -> tuple[Report, int]:
     """Do the work. However it ends, there is a report and an exit code."""
     try:
-        with _stoppable(), _logging():
+        with _stoppable():
             report = work()
     except DraftdockError as error:
         report = Report(name, error.findings)  # the work stopped, so --ignore does not apply

@@ -1,10 +1,12 @@
 """What changes inside a container: paths and mounts."""
 
+import logging
 import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
 
+_log = logging.getLogger(__name__)
 _MOUNT_TABLE = Path("/proc/self/mountinfo")
 _SYSTEM_FOLDERS = ("/proc", "/sys", "/dev", "/etc", "/run/secrets", "/var/run/secrets")
 
@@ -44,6 +46,13 @@ def would_vanish(path: Path) -> bool:
     """Whether a path is on our container's own disk, which goes when the container does."""
     real = Path(os.path.realpath(path))
     return in_container() and not any(map(real.is_relative_to, user_mounts()))
+
+
+def warn_if_vanishing(path: Path) -> None:
+    if would_vanish(path) and not path.is_relative_to("/dev"):
+        _log.warning(
+            "%s is not on a mount, and goes when the container does. %s", path, path_hint()
+        )
 
 
 def cache_folder(

@@ -39,6 +39,7 @@ def write_result(path: str | os.PathLike[str], data: bytes) -> None:
             message = "The file would be written into a checkpoint's folder"
             raise rules.CANNOT_WRITE.error(os.fspath(path), message, hint="Choose another folder.")
         write_atomic(target, data)
+    container.warn_if_vanishing(target)
 
 
 def hand_over(path: Path) -> None:

@@ -18,6 +18,9 @@ class Policy:
     strict: bool = False
     ignore: frozenset[str] = frozenset()
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "ignore", frozenset(code.upper() for code in self.ignore))
+
     def ignores(self, finding: Finding) -> bool:
         # "Could not check" is never a pass, so it cannot be waved through.
         could_not_check = finding.unchecked and finding.severity == "error"

@@ -14,7 +14,8 @@ INTERRUPTED = Rule(
     "RUN002",
     "error",
     "The run was not interrupted",
-    why="SIGINT (exit 130) or SIGTERM (exit 143) stopped the work. Nothing is half-published.",
+    why="SIGINT or SIGTERM stopped the work, so the exit code is 130 or 143 in place of 2. "
+    "Nothing is half-published.",
     fix="Run the same command again; convert and upload continue where they stopped.",
     unchecked=True,
 )

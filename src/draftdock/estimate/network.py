@@ -46,7 +46,9 @@ def require_extra() -> None:
         import torch  # noqa: F401
         import transformers
     except ImportError as error:
-        message = f"estimate needs torch and transformers, but importing failed: {error}"
+        message = (
+            f"estimate needs torch, transformers and accelerate, but importing failed: {error}"
+        )
         raise EXTRA_MISSING.error("", message) from None
     if int(transformers.__version__.split(".")[0]) < 5:
         message = f"estimate needs transformers 5 or newer, not {transformers.__version__}"

@@ -51,7 +51,7 @@ def attention_biases(config: Config) -> tuple[str, ...]:
 def rows(
     architecture: str, table: Mapping[str, tuple[tuple[int, ...], str]], vocab_size: int = 0
 ) -> tuple[Family, ...]:
-    """Families from `{name: (shapes in the order of Shapes, "aliases apart by spaces")}`."""
+    """Families from `{name: (shapes in the order of Shapes, "space-separated aliases")}`."""
     return tuple(
         Family(name, architecture, Shapes(*shapes), tuple(aliases.split()), vocab_size)
         for name, (shapes, aliases) in table.items()

@@ -41,5 +41,7 @@ ARCHITECTURES = (
         ("llama4", "llama4_text"),
         {"llama4-scout": ((5120, 8192, 48, 40, 8, 128), "llama-4-scout-17b-16e")},
     ),
-    Architecture("gemma4", ("gemma4", "gemma4_text"), declined="it has no adapter yet"),
+    Architecture(
+        "gemma4", ("gemma4", "gemma4_text"), declined="there is no adapter for its architecture yet"
+    ),
 )

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from draftdock.core.checkpoint import CONFIG, GENERATION_CONFIG, Checkpoint
+from draftdock.core.checkpoint import CONFIG, GENERATION_CONFIG, LICENCE_NAME, Checkpoint
 from draftdock.core.findings import Finding, Severity
 from draftdock.core.manifest import MANIFEST
 from draftdock.core.stores.base import Store
@@ -21,7 +21,6 @@ _SIDE_FILE = re.compile(
     r"|(tokenizer|spiece)\.model(\.v\w+)?|merges\.txt|chat_template\.(jinja|json)"
     r"|(video_)?(pre)?processor_config\.json|additional_chat_templates/[^./][^/]*\.jinja"
 )
-_LICENCE = re.compile(r"(?i)(licen[cs]e|notice|copying|use_policy)([-_][\w-]*)?(\.(txt|md|rst))?")
 # What loaders look for beside the side files. Training state is not among it.
 _WEIGHTS = re.compile(
     r"[^./][^/]*\.(safetensors|index\.json)|(pytorch_model|adapter_model)[^/]*\.bin"
@@ -58,7 +57,9 @@ def choose_contents(checkpoint: Checkpoint, converted: Collection[str]) -> Conte
     findings, left = [], []
     for name in sorted(present.keys() - checked):
         needed = bool(_SIDE_FILE.fullmatch(name))
-        if name.startswith(".") or not (needed or name in converted or _LICENCE.fullmatch(name)):
+        if name.startswith(".") or not (
+            needed or name in converted or LICENCE_NAME.fullmatch(name)
+        ):
             left.append(name)
         elif target := _foreign_target(store, name):
             message = f"The file is a link to {target}, so it is not uploaded"

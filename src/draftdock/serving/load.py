@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from draftdock.core import container
 from draftdock.core.findings import DraftdockError, Finding
 from draftdock.core.http import Address, api_key, is_url, parse_address
 from draftdock.core.rules import USAGE
@@ -132,6 +133,8 @@ def _stale(cached: Serving, cause: str) -> Serving:
 
 def _stored(serving: Serving, entry: Entry, wanted: bool) -> Serving:
     if not (problem := entry.write(serving.metadata)):
+        if wanted and entry.path:
+            container.warn_if_vanishing(entry.path)
         return replace(serving, path=entry.path)
     finding = rules.CACHE_UNWRITABLE.finding(
         str(entry.path.parent.parent if entry.path else "--cache_location"),

@@ -42,7 +42,8 @@ CACHE_UNWRITABLE = Rule(
     "The cache can be written",
     why="The checks are not affected, but no record of the metadata is kept, and the next run "
     "cannot fall back on it.",
-    fix="Give a writable folder as --cache_location; in a container, one on a mounted volume.",
+    fix="Give a writable folder outside the checkpoints as --cache_location; in a container, one "
+    "on a mounted volume.",
 )
 UNKNOWN_PROFILE = Rule(
     "SRV014",

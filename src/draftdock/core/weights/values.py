@@ -16,7 +16,12 @@ Array = NDArray[Any]
 # numpy has no bfloat16, and importing ml_dtypes takes as long as copying a gigabyte. So bfloat16
 # travels as its bits, and that library is only imported for FP8.
 BF16 = np.dtype("<u2")
-_NUMPY = {"BF16": BF16, "F16": np.dtype("<f2"), "F32": np.dtype("<f4"), "F64": np.dtype("<f8")}
+_NUMPY: Mapping[str, np.dtype[Any]] = {
+    "BF16": BF16,
+    "F16": np.dtype("<f2"),
+    "F32": np.dtype("<f4"),
+    "F64": np.dtype("<f8"),
+}
 _FP8 = {
     "F8_E4M3": "float8_e4m3fn",
     "F8_E5M2": "float8_e5m2",
