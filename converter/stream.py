@@ -1,9 +1,10 @@
 """Filling shards. The plan fixes every offset, so workers need not wait for each other."""
 
 import functools
+import itertools
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from draftdock.converter.plan import Shard
@@ -41,7 +42,7 @@ class _Job:
     into: _OpenShard
     recipe: Recipe
     rows: tuple[int, int]
-    offset: int
+    offsets: tuple[int, ...]  # two for a tied embedding and head, which are made once
 
 
 def stream(
@@ -51,14 +52,16 @@ def stream(
     renderer = functools.cache(lambda thread: Renderer())
 
     def work(job: _Job) -> None:
-        sink, offset, crc = job.into.sink, job.offset, 0
+        sink, length, crc = job.into.sink, 0, 0
         for chunk in renderer(threading.get_ident()).chunks(job.recipe, *job.rows):
             crc = checksum.extend(crc, chunk)
-            sink.write(chunk, offset)
-            offset += len(chunk)
-            meter.advance(len(chunk))
-        sink.written(job.offset, offset - job.offset)
-        _note(job.into, job.offset, offset - job.offset, crc)
+            for offset in job.offsets:
+                sink.write(chunk, offset + length)
+                meter.advance(len(chunk))
+            length += len(chunk)
+        for offset in job.offsets:
+            sink.written(offset, length)
+            _note(job.into, offset, length, crc)
 
     def jobs() -> Iterator[_Job]:
         for shard in shards:
@@ -66,12 +69,20 @@ def stream(
             into.sink.write(shard.header, 0)
             meter.advance(len(shard.header))
             _note(into, 0, len(shard.header), checksum.extend(0, shard.header))
-            for offset, recipe in shard.tensors:
+            for recipe, offsets in _distinct(shard):
                 rows, columns = as_matrix(recipe.shape)
                 for span in row_ranges(0, rows, columns, _JOB_ELEMENTS) if columns else ():
-                    yield _Job(into, recipe, span, offset + 2 * span[0] * columns)
+                    skipped = 2 * span[0] * columns
+                    yield _Job(into, recipe, span, tuple(each + skipped for each in offsets))
 
     run_jobs(work, jobs(), workers, meter, patience=PATIENCE)
+
+
+def _distinct(shard: Shard) -> Iterator[tuple[Recipe, list[int]]]:
+    """Each recipe, with the offsets of all the neighbours that differ from it only in name."""
+    for _, alike in itertools.groupby(shard.tensors, lambda item: replace(item[1], name="")):
+        offsets, recipes = zip(*alike, strict=True)
+        yield recipes[0], list(offsets)
 
 
 def _note(into: _OpenShard, offset: int, length: int, crc: int) -> None:

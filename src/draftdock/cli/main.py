@@ -91,8 +91,12 @@ def run(arguments: list[str]) -> int:
 
 
 def main() -> NoReturn:
+    import gc
     import signal
 
+    gc.set_threshold(100_000)  # imports and tokenizers make many objects, and hardly any garbage
     # Process 1 of a container ignores a signal that has no handler. Commands install their own.
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(143))
-    sys.exit(run(sys.argv[1:]))
+    code = run(sys.argv[1:])
+    gc.freeze()  # spares the interpreter's last collections
+    sys.exit(code)
