@@ -1,6 +1,6 @@
 """Rounding to bfloat16, to nearest even, bit-equal to torch.
 
-Whole-array integer operations release the GIL, and measure over twice as fast as `astype`.
+Whole-array integer operations release the GIL, and measure about twice as fast as `astype`.
 """
 
 import functools
