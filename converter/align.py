@@ -21,7 +21,6 @@ class Alignment:
 
     rows: int  # of the embedding and the head afterwards
     real_rows: int  # rows [0, real_rows) belong to tokens; their mean fills the new ones
-    filled_ids: tuple[int, ...]
     tokenizer: Tokenizer
     config_updates: dict[str, Any]  # None clears a key
     generation_updates: dict[str, Any]
@@ -42,7 +41,6 @@ def align(draft: Model, target: Model) -> Alignment:
         raise DraftdockError(*refusals)
     before, rows = vocabulary_rows(draft) or 0, vocabulary_rows(target) or 0  # both are known now
     kept = min(before, rows)
-    filled = tuple(range(before, rows))
     config = _settings(draft)
     config_updates = _id_updates(pair, rows, config, _settings(target))
     generation_updates = _id_updates(
@@ -62,7 +60,6 @@ def align(draft: Model, target: Model) -> Alignment:
     return Alignment(
         rows=rows,
         real_rows=1 + max(id for id in pair.sides[1].texts if id < kept),
-        filled_ids=filled,
         tokenizer=_tokenizer(pair),
         config_updates={"vocab_size": rows, **config_updates},
         generation_updates=generation_updates,

@@ -13,9 +13,9 @@ from draftdock.converter.source import read_source
 from draftdock.converter.summary import conversion_report
 from draftdock.converter.watching import watch
 from draftdock.core import container
-from draftdock.core.cgroups import cpu_limit
 from draftdock.core.files import writing
 from draftdock.core.findings import Finding
+from draftdock.core.parallel import default_workers
 from draftdock.core.progress import Progress, no_progress
 from draftdock.core.report import DEFAULT_POLICY, Policy, Report
 from draftdock.core.rules import USAGE
@@ -25,7 +25,6 @@ from draftdock.validators.loading import open_model
 from draftdock.validators.serving import check_listed, extra_families, load_serving
 
 DEFAULT_SHARD_SIZE = 5_000_000_000
-_MOST_DEFAULT_WORKERS = 8  # more than any disk needs, and each has its own buffers
 
 
 def convert(
@@ -88,7 +87,7 @@ def convert(
     if any(map(policy.counts, findings)):
         return Report("convert", findings, closing=("Nothing was written.",), policy=policy)
     plan = make_plan(source, side, max_shard_size)
-    workers = workers or min(cpu_limit(), _MOST_DEFAULT_WORKERS)
+    workers = workers or default_workers()
     verify = ZIP_CHECKSUM.code not in policy.ignore
     run = Run(plan, watch(source), output, shown, *part, workers, force, progress, verify)
 

@@ -46,15 +46,7 @@ def read_source(
     source = Source(model, tuple(findings))
     if not any(finding.severity == "error" for finding in findings):
         source = Source(model, (*findings, *head_differs(model)), _plain_recipes(model))
-    # Whether to merge such an adapter is for the user to say, and --adapter_path says it.
-    source = replace(
-        source,
-        findings=tuple(
-            replace(f, severity="error") if f.code == inventory.ADAPTER_BESIDE.code else f
-            for f in source.findings
-            if f.code != inventory.ADAPTER_BESIDE.code or not adapter_path
-        ),
-    )
+    source = replace(source, findings=_judge_adapter_beside(source.findings, bool(adapter_path)))
     if source.recipes and adapter_path:
         source = _with_adapter(source, adapter_path, own_tokenizer)
     if model.checkpoint.weights.format and (source.recipes or not adapter_path):
@@ -76,6 +68,14 @@ def _as_refusal(model: Model, findings: Sequence[Finding]) -> Iterator[Finding]:
             )
             finding = rules.NOT_CONVERTIBLE.finding(finding.subject, message)
         yield finding
+
+
+def _judge_adapter_beside(findings: Sequence[Finding], merging: bool) -> tuple[Finding, ...]:
+    """Whether to merge an adapter in the source's folder is for --adapter_path to say."""
+    code = inventory.ADAPTER_BESIDE.code
+    if merging:
+        return tuple(f for f in findings if f.code != code)
+    return tuple(replace(f, severity="error") if f.code == code else f for f in findings)
 
 
 def _plain_recipes(model: Model) -> dict[str, Recipe]:

@@ -5,9 +5,11 @@ import time
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
+from draftdock.core.cgroups import cpu_limit
 from draftdock.core.progress import Progress
 
 T = TypeVar("T")
+R = TypeVar("R")
 PATIENCE = 2.0  # seconds; enough for any worker but one whose remote read has stalled
 
 
@@ -30,6 +32,11 @@ class Meter:
         with self._lock:
             self._done += amount
             self._progress(self._done, self._total)
+
+
+def default_workers() -> int:
+    """One per core, up to 8: more than any disk needs, and each has its own buffers."""
+    return min(cpu_limit(), 8)
 
 
 def run_jobs(
@@ -81,3 +88,12 @@ def run_jobs(
         raise
     if failures:
         raise failures[0]
+
+
+def map_jobs(
+    work: Callable[[T], R], jobs: Iterable[T], workers: int, meter: Meter, *, patience: float = 1.0
+) -> dict[T, R]:
+    """As `run_jobs`, returning each job's result. They are in the order of finishing."""
+    results: dict[T, R] = {}
+    run_jobs(lambda job: results.update({job: work(job)}), jobs, workers, meter, patience=patience)
+    return results

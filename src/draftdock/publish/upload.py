@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from draftdock.core.checksum import file_crc32c
 from draftdock.core.findings import Finding
 from draftdock.core.manifest import read_manifest
-from draftdock.core.parallel import Meter
+from draftdock.core.parallel import Meter, map_jobs
 from draftdock.core.progress import Progress, no_progress
 from draftdock.core.report import DEFAULT_POLICY, Policy, Report
 from draftdock.core.rules import BAD_MANIFEST, USAGE
@@ -22,7 +22,6 @@ from draftdock.publish.contents import affects_loading, choose_contents, is_edit
 from draftdock.publish.destination import Destination, File, Held
 from draftdock.publish.plan import Plan, make_plan
 from draftdock.publish.to_folder import FolderDestination
-from draftdock.publish.transfer import map_files
 from draftdock.validators.checkpoint import check_model
 from draftdock.validators.contents import CHECKSUM
 from draftdock.validators.layout import check_layout
@@ -178,7 +177,7 @@ def _files(
 ) -> list[File]:
     unknown = [name for name in sizes if name not in verified]
     meter = Meter(progress, sum(sizes[name] for name in unknown))
-    read = map_files(lambda name: file_crc32c(store, name, meter.advance), unknown, workers, meter)
+    read = map_jobs(lambda name: file_crc32c(store, name, meter.advance), unknown, workers, meter)
     now = store.list().files
     if changed := [name for name in sizes if now.get(name) != store.files.get(name)]:
         message = f"Files changed while they were being checked: {some(changed)}"
@@ -195,7 +194,7 @@ def _already_there(
 ) -> set[str]:
     alike = [file for file in files if file.name in held and held[file.name].size == file.size]
     meter = Meter(progress, sum(file.size for file in alike))
-    there = map_files(lambda f: target.crc32c(f.name, held[f.name], meter), alike, workers, meter)
+    there = map_jobs(lambda f: target.crc32c(f.name, held[f.name], meter), alike, workers, meter)
     return {file.name for file in alike if there[file] == file.crc32c}
 
 
@@ -214,7 +213,7 @@ def _carry_out(
     for stage in plan.stages:
         if stage is plan.stages[-1]:
             _confirm(target, arrived, coming={file.name for file in stage})
-        sent = map_files(lambda file: target.send(store, file, meter), stage, workers, meter)
+        sent = map_jobs(lambda file: target.send(store, file, meter), stage, workers, meter)
         arrived |= {file.name: copy for file, copy in sent.items()}
 
 

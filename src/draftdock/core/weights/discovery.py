@@ -9,7 +9,7 @@ from functools import cached_property
 from draftdock.core import limits, rules
 from draftdock.core.findings import DraftdockError, Finding
 from draftdock.core.jsonfile import read_object
-from draftdock.core.parallel import Meter, run_jobs
+from draftdock.core.parallel import Meter, map_jobs
 from draftdock.core.progress import no_progress
 from draftdock.core.stores.base import Store
 from draftdock.core.stores.local import refuse_dangling
@@ -205,9 +205,8 @@ def _read_files(store: Store, names: Sequence[str]) -> list[WeightsFile | Findin
 
     if store.folder or len(names) < 2:
         return [attempt(name) for name in names]
-    results: dict[str, WeightsFile | Finding] = {}
     meter = Meter(no_progress, 0)  # each header costs a round trip, so several are read at once
-    run_jobs(lambda name: results.update({name: attempt(name)}), names, 8, meter, patience=0)
+    results = map_jobs(attempt, names, 8, meter, patience=0)
     return [results[name] for name in names]
 
 

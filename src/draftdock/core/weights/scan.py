@@ -7,8 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from draftdock.core import checksum
-from draftdock.core.cgroups import cpu_limit
-from draftdock.core.parallel import PATIENCE, Meter, run_jobs
+from draftdock.core.parallel import PATIENCE, Meter, default_workers, run_jobs
 from draftdock.core.progress import Progress
 from draftdock.core.stores.base import Store
 from draftdock.core.weights import values
@@ -85,7 +84,7 @@ def scan(store: Store, weights: Weights, listed: Iterable[str], progress: Progre
         if name in wanted and name not in checksums:
             checksums[name] = checksum.file_crc32c(store, name, meter.advance)
 
-    run_jobs(read, sorted(sizes), min(8, cpu_limit()), meter, patience=PATIENCE)
+    run_jobs(read, sorted(sizes), default_workers(), meter, patience=PATIENCE)
     return Scan(checksums, [bad[key] for key in sorted(bad)])
 
 
@@ -114,7 +113,7 @@ def damaged_tensors(
         if crc != span.crc32:
             damaged.append((store.path(file), storages[storage]))
 
-    run_jobs(verify, storages, min(8, cpu_limit()), meter, patience=PATIENCE)
+    run_jobs(verify, storages, default_workers(), meter, patience=PATIENCE)
     return sorted(damaged)
 
 
