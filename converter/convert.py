@@ -5,24 +5,26 @@ from dataclasses import replace
 from pathlib import Path
 
 from draftdock.converter import rules
-from draftdock.converter.destination import refuse_overlap
-from draftdock.converter.execution import Run, execute, lack_of_space, rehearse
+from draftdock.converter.output.destination import refuse_overlap
+from draftdock.converter.output.execution import Run, execute, lack_of_space, rehearse
 from draftdock.converter.plan import make_plan
 from draftdock.converter.side_files import side_files
 from draftdock.converter.source import read_source
 from draftdock.converter.summary import conversion_report
 from draftdock.converter.watching import watch
-from draftdock.core import container
-from draftdock.core.files import writing
-from draftdock.core.findings import Finding
-from draftdock.core.parallel import default_workers
-from draftdock.core.progress import Progress, no_progress
-from draftdock.core.report import DEFAULT_POLICY, Policy, Report
-from draftdock.core.rules import USAGE
-from draftdock.core.stores import Location, looks_like_address, open_store
-from draftdock.validators.contents import ZIP_CHECKSUM
-from draftdock.validators.loading import open_model
-from draftdock.validators.serving import check_listed, extra_families, load_serving
+from draftdock.findings.finding import Finding
+from draftdock.findings.report import DEFAULT_POLICY, Policy, Report
+from draftdock.findings.rules import USAGE
+from draftdock.model.loading import open_model
+from draftdock.serving.families import extra_families
+from draftdock.serving.load import load_serving
+from draftdock.storage import Location, looks_like_address, open_store
+from draftdock.system import container
+from draftdock.system.files import writing
+from draftdock.system.parallel import default_workers
+from draftdock.system.progress import Progress, no_progress
+from draftdock.validators.checkpoint.contents import ZIP_CHECKSUM
+from draftdock.validators.platform.serving import check_listed
 
 DEFAULT_SHARD_SIZE = 5_000_000_000
 
@@ -57,7 +59,7 @@ def convert(
     keep_metadata = bool(cache_location) and not dry_run
     beside = [path for path in (shown, checkpoint_path, adapter_path, align_to) if path]
     serving = load_serving(server, cache_location, beside=beside, store=keep_metadata)
-    families = extra_families(serving)
+    families = extra_families(serving.metadata)
     opened = open_model(
         checkpoint_path,
         model,

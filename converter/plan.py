@@ -11,14 +11,14 @@ from draftdock import __version__
 from draftdock.converter.recipes import Recipe
 from draftdock.converter.side_files import SideFiles
 from draftdock.converter.source import Source
-from draftdock.core import checksum
-from draftdock.core.findings import DraftdockError
-from draftdock.core.jsonfile import dump_json
-from draftdock.core.manifest import Change, FileEntry, Manifest, read_manifest
-from draftdock.core.text import count, some
-from draftdock.core.weights.discovery import INDEX
-from draftdock.core.weights.safetensors import bf16_header
-from draftdock.validators.family import architecture_name
+from draftdock.findings.finding import DraftdockError
+from draftdock.findings.wording import count, some
+from draftdock.model.description import architecture_name
+from draftdock.model.manifest import Change, FileEntry, Manifest, read_manifest
+from draftdock.storage import checksum
+from draftdock.system.jsonfile import dump_json
+from draftdock.weights.discovery import INDEX
+from draftdock.weights.safetensors import bf16_header
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from draftdock.core.stores.base import Store
-from draftdock.core.weights.tensors import Shape, TensorMeta
+from draftdock.storage.base import Store
+from draftdock.weights.tensors import Shape, TensorMeta
 
 
 @dataclass(frozen=True)

@@ -6,14 +6,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from draftdock.converter.casts import Caster
 from draftdock.converter.recipes import LowRank, Recipe
-from draftdock.core.findings import DraftdockError
-from draftdock.core.stores.base import Store
-from draftdock.core.weights import values
-from draftdock.core.weights.tensors import Extent, TensorMeta
-from draftdock.core.weights.values import Array
-from draftdock.validators.contents import not_finite
+from draftdock.converter.transforms.casts import Caster
+from draftdock.findings.finding import DraftdockError
+from draftdock.storage.base import Store
+from draftdock.validators.checkpoint.contents import not_finite
+from draftdock.weights import values
+from draftdock.weights.tensors import Extent, TensorMeta
+from draftdock.weights.values import Array
 
 # Arithmetic always runs on chunks of this size, so that its rounding never depends on the source's
 # location or on the workers.

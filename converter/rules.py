@@ -1,6 +1,6 @@
 """Rules about a conversion: its source, its adapter and its destination."""
 
-from draftdock.core.findings import Rule
+from draftdock.findings.finding import Rule
 
 NOT_CONVERTIBLE = Rule(
     "CKP080",

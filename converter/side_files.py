@@ -8,14 +8,15 @@ from typing import Any
 
 from draftdock.converter import rules
 from draftdock.converter.source import Source
-from draftdock.core.checkpoint import CONFIG, GENERATION_CONFIG, LICENCE_NAME
-from draftdock.core.findings import Finding
-from draftdock.core.jsonfile import dump_json, read_file, read_object
-from draftdock.core.manifest import Change
-from draftdock.core.stores.base import Store
-from draftdock.core.text import some
-from draftdock.core.tokenizer.write import tokenizer_files
 from draftdock.families.rope import portable_keys
+from draftdock.findings.finding import Finding
+from draftdock.findings.wording import some
+from draftdock.model.checkpoint import CONFIG, GENERATION_CONFIG, LICENCE_NAME
+from draftdock.model.manifest import Change
+from draftdock.storage.base import Store
+from draftdock.storage.side_files import read_file, read_object
+from draftdock.system.jsonfile import dump_json
+from draftdock.tokenizer.write import tokenizer_files
 
 _DROPPED_KEYS = ("auto_map", "quantization_config", "compression_config")
 _LICENCE_WORDS = re.compile(rb"licen[cs]e|copyright|policy|terms|permission", re.IGNORECASE)

@@ -6,18 +6,18 @@ from typing import Any
 
 from draftdock.converter import rules
 from draftdock.converter.recipes import Recipe
-from draftdock.core.checks import run_checks
-from draftdock.core.findings import DraftdockError, Finding
-from draftdock.core.manifest import Change
-from draftdock.core.stores import Location, Store
-from draftdock.core.text import count, quote
-from draftdock.core.tokenizer.read import read_tokenizer
 from draftdock.families.base import Family
-from draftdock.validators import family, inventory, tokenizer
-from draftdock.validators.checkpoint import check_weights
-from draftdock.validators.contents import head_differs
-from draftdock.validators.loading import open_model
-from draftdock.validators.model import Model
+from draftdock.findings.checks import run_checks
+from draftdock.findings.finding import DraftdockError, Finding
+from draftdock.findings.wording import count, quote
+from draftdock.model.description import architecture_name
+from draftdock.model.loading import open_model
+from draftdock.model.manifest import Change
+from draftdock.model.model import Model
+from draftdock.storage import Location, Store
+from draftdock.tokenizer.read import read_tokenizer
+from draftdock.validators.checkpoint import check_weights, family, inventory, tokenizer
+from draftdock.validators.checkpoint.contents import head_differs
 
 _SCOPE = "source"
 
@@ -63,7 +63,7 @@ def _as_refusal(model: Model, findings: Sequence[Finding]) -> Iterator[Finding]:
         if finding.code == family.NO_INVENTORY.code:
             reason = model.architecture.declined if model.architecture else ""
             message = (
-                f"{quote(family.architecture_name(model))} is not converted: "
+                f"{quote(architecture_name(model))} is not converted: "
                 f"{reason or 'the architecture is unknown'}"
             )
             finding = rules.NOT_CONVERTIBLE.finding(finding.subject, message)
@@ -91,7 +91,7 @@ def _plain_recipes(model: Model) -> dict[str, Recipe]:
 
 
 def _with_adapter(source: Source, path: Location, own_tokenizer: bool) -> Source:
-    from draftdock.converter.adapter import merge, open_adapter
+    from draftdock.converter.transforms.lora import merge, open_adapter
 
     model = source.model
     architecture, config = model.architecture, model.config
@@ -128,7 +128,7 @@ def _with_adapter(source: Source, path: Location, own_tokenizer: bool) -> Source
 
 
 def _aligned(source: Source, target: Model) -> Source:
-    from draftdock.converter.align import align
+    from draftdock.converter.transforms.align import align
 
     try:
         alignment = align(source.model, target)

@@ -10,9 +10,9 @@ from typing import Protocol
 from draftdock.converter.plan import Shard
 from draftdock.converter.recipes import Recipe
 from draftdock.converter.rendering import Renderer
-from draftdock.core import checksum
-from draftdock.core.parallel import PATIENCE, Meter, run_jobs
-from draftdock.core.weights.values import Array, as_matrix, row_ranges
+from draftdock.storage import checksum
+from draftdock.system.parallel import WORKER_STOP_SECONDS, Meter, run_jobs
+from draftdock.weights.values import Array, as_matrix, row_ranges
 
 _JOB_ELEMENTS = 1 << 23  # 16 MiB of output
 
@@ -75,7 +75,7 @@ def stream(
                     skipped = 2 * span[0] * columns
                     yield _Job(into, recipe, span, tuple(each + skipped for each in offsets))
 
-    run_jobs(work, jobs(), workers, meter, patience=PATIENCE)
+    run_jobs(work, jobs(), workers, meter, stop_seconds=WORKER_STOP_SECONDS)
 
 
 def _distinct(shard: Shard) -> Iterator[tuple[Recipe, list[int]]]:

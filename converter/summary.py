@@ -2,12 +2,12 @@
 
 from dataclasses import asdict
 
-from draftdock.converter.execution import Ending, Run
-from draftdock.core.report import Report
-from draftdock.core.stores import Location
-from draftdock.core.text import command, count, size
-from draftdock.validators.inspect import describe, one_line
-from draftdock.validators.model import Model
+from draftdock.converter.output.execution import Ending, Run
+from draftdock.findings.report import Report
+from draftdock.findings.wording import command, count, size
+from draftdock.model.description import describe, one_line
+from draftdock.model.model import Model
+from draftdock.storage import Location
 
 
 def conversion_report(

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from draftdock.converter import rules
 from draftdock.converter.source import Source
-from draftdock.core.stores.base import Store
+from draftdock.storage.base import Store
 
 _SIDE_FILES = ("config.json", "generation_config.json", "params.json", "adapter_config.json")
 

@@ -10,4 +10,4 @@ if ! "$python" -c 'import draftdock, psutil, pytest' 2>/dev/null; then
     exit 2
 fi
 "$python" -c 'from tests.support.images import choose_builder; choose_builder()' || exit 2
-exec "$python" -m pytest -m system tests/system/test_image.py "$@"
+exec "$python" -m pytest -m system tests/end_to_end/test_image.py "$@"

@@ -1,1 +1,1 @@
-"""Rules about one checkpoint and about a pair, and the renderers of their reports."""
+"""Rules only: pure functions from a checkpoint, a pair or a bundle to findings."""

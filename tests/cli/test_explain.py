@@ -1,4 +1,4 @@
-from draftdock.catalog import all_rules
+from draftdock.commands.explain import all_rules
 
 
 def test_a_rule_is_explained_in_full(cli, cli_json):

@@ -11,9 +11,9 @@ import click
 import pytest
 
 import draftdock
-from draftdock.catalog import all_rules
 from draftdock.cli.main import COMMANDS
 from draftdock.cli.main import cli as group
+from draftdock.commands.explain import all_rules
 from scripts.generate_docs import leaves
 from tests.support.checkpoints import folder_bytes
 
@@ -89,7 +89,7 @@ def test_an_internal_fault_is_exit_2_with_no_traceback_or_key(cli_json, source, 
     def fail(*arguments, **options):
         raise RuntimeError("with the key s3cret")
 
-    monkeypatch.setattr("draftdock.validators.inspect.open_model", fail)
+    monkeypatch.setattr("draftdock.commands.inspect.open_model", fail)
     monkeypatch.delenv("DRAFTDOCK_DEBUG")
     monkeypatch.setenv("SAMBANOVA_API_KEY", "s3cret")
     result = cli_json("inspect", source)
@@ -188,6 +188,6 @@ def test_the_api_takes_what_the_command_line_takes(source):
 
 def test_a_report_that_would_vanish_with_its_container_is_pointed_out(cli, source, monkeypatch):
     monkeypatch.setenv("DRAFTDOCK_CONTAINER", "1")
-    monkeypatch.setattr("draftdock.core.container.user_mounts", lambda: [source])
+    monkeypatch.setattr("draftdock.system.container.user_mounts", lambda: [source])
     result = cli("inspect", source, "--report", f"json={source.parent}/report.json")
     assert f"Mounts seen here: {source}" in result.err

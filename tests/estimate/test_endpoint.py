@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from draftdock.core.findings import DraftdockError
 from draftdock.estimate.run import estimate_speedup
+from draftdock.findings.finding import DraftdockError
 from tests.support.checkpoints import edit_json, folder_bytes
 from tests.support.http import Reply, Server
 from tests.support.speculation import PROMPTS, Reference, completion, write_prompts

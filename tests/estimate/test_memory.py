@@ -45,8 +45,8 @@ def test_a_containers_limit_counts_and_its_file_cache_is_free(tmp_path, monkeypa
     for name, text in (files | {"own": "0::/pod/job"}).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
-    monkeypatch.setattr("draftdock.core.cgroups._CGROUPS", tmp_path)
-    monkeypatch.setattr("draftdock.core.cgroups._OWN_CGROUP", tmp_path / "own")
+    monkeypatch.setattr("draftdock.system.cgroups._CGROUPS", tmp_path)
+    monkeypatch.setattr("draftdock.system.cgroups._OWN_CGROUP", tmp_path / "own")
     assert memory.free_bytes("cpu") == 400
 
 

@@ -3,8 +3,9 @@ import sys
 
 import pytest
 
-from draftdock.estimate import measure, network
-from draftdock.validators.loading import open_model
+from draftdock.estimate import measure
+from draftdock.inference import network
+from draftdock.model.loading import open_model
 from tests.support.checkpoints import (
     edit_json,
     llama3,

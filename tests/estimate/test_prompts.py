@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from draftdock.core.findings import DraftdockError
 from draftdock.estimate.prompts import read_prompts
+from draftdock.findings.finding import DraftdockError
 
 USER = {"role": "user", "content": "Hello"}
 ANSWER = {"role": "assistant", "content": "Hi"}

@@ -3,8 +3,8 @@
 import shutil
 from pathlib import Path
 
-from draftdock.core.manifest import FORMAT_VERSION, MANIFEST, is_sealed, read_manifest
-from draftdock.core.stores import open_store
+from draftdock.model.manifest import FORMAT_VERSION, MANIFEST, is_sealed, read_manifest
+from draftdock.storage import open_store
 
 
 def test_every_version_of_the_manifest_opens_whole(tmp_path):

@@ -107,9 +107,9 @@ def test_a_link_at_the_destination_is_replaced_not_followed(send, draft, share, 
 
 def test_a_containers_own_disk_is_no_destination(send, share, monkeypatch):
     monkeypatch.setenv("DRAFTDOCK_CONTAINER", "1")
-    monkeypatch.setattr("draftdock.core.container.user_mounts", list)
+    monkeypatch.setattr("draftdock.system.container.user_mounts", list)
     assert "inside the container" in send().finding("UPL001")["hint"]
-    monkeypatch.setattr("draftdock.core.container.user_mounts", lambda: [share.parent])
+    monkeypatch.setattr("draftdock.system.container.user_mounts", lambda: [share.parent])
     assert send().exit_code == 0
 
 

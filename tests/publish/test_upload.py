@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from draftdock.core.findings import DraftdockError
+from draftdock.findings.finding import DraftdockError
 from draftdock.publish.destination import Destination
 from draftdock.publish.to_folder import FolderDestination
 from draftdock.publish.to_gcs import GcsDestination

@@ -9,7 +9,7 @@ import yaml
 
 from draftdock.families.registry import all_families
 from draftdock.serving import format
-from draftdock.validators.serving import load_serving
+from draftdock.serving.load import load_serving
 from tests.support.checkpoints import make_checkpoint, read_json, write_json
 from tests.support.http import Reply, model_list
 from tests.support.http import server as server

@@ -185,6 +185,6 @@ def server(monkeypatch):
             monkeypatch.delenv(name)
     monkeypatch.delenv("SSL_CERT_FILE", raising=False)
     monkeypatch.setenv("SAMBANOVA_API_KEY", KEY)
-    monkeypatch.setattr("draftdock.core.http.client.BACKOFF", 0.001)
+    monkeypatch.setattr("draftdock.net.client.BACKOFF", 0.001)
     with Server() as running:
         yield running

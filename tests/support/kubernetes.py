@@ -63,7 +63,7 @@ def api_path(kind, name="", namespace=NAMESPACE):
 
 
 class StandIn(Server):
-    """Answers as an API server does. tests/system/test_cluster.py asks a real one the same."""
+    """Answers as an API server does. tests/end_to_end/test_cluster.py asks a real one the same."""
 
     def __init__(self, host="127.0.0.1"):
         super().__init__(authority().issue_cert(host))

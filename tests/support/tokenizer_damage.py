@@ -5,9 +5,9 @@ import json
 
 import tokenizers
 
-from draftdock.core.findings import DraftdockError
-from draftdock.core.tokenizer.runtime import build, guarded
-from draftdock.core.tokenizer.write import tokenizer_files
+from draftdock.findings.finding import DraftdockError
+from draftdock.tokenizer.runtime import build, guarded
+from draftdock.tokenizer.write import tokenizer_files
 from tests.support import tokenizer_formats as formats
 from tests.support.checkpoints import edit_json, folder_bytes, write_json
 

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from draftdock.core.checks import Results, run_checks
-from draftdock.validators.model import Model
+from draftdock.findings.checks import Results, run_checks
+from draftdock.model.model import Model
 from draftdock.validators.pair import chat, pipeline, special, tokens
 from draftdock.validators.pair.model import Pair
 

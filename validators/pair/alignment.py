@@ -4,14 +4,14 @@ import os
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from draftdock.core.checks import Check, Skip, run_checks
-from draftdock.core.findings import DraftdockError, Finding, Rule
-from draftdock.core.manifest import MANIFEST, Change, read_manifest
-from draftdock.core.stores import is_remote
-from draftdock.core.text import command, count
-from draftdock.core.tokenizer.rules import BAD_TEMPLATE
-from draftdock.validators import tokenizer
-from draftdock.validators.model import Model
+from draftdock.findings.checks import Check, Skip, run_checks
+from draftdock.findings.finding import DraftdockError, Finding, Rule
+from draftdock.findings.wording import command, count
+from draftdock.model.manifest import MANIFEST, Change, read_manifest
+from draftdock.model.model import Model
+from draftdock.storage import is_remote
+from draftdock.tokenizer.rules import BAD_TEMPLATE
+from draftdock.validators.checkpoint import tokenizer
 from draftdock.validators.pair import engines, pipeline, special, vocabulary
 from draftdock.validators.pair.model import DETAIL_LIMIT, Pair, and_more, vocabulary_rows
 

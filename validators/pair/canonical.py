@@ -6,8 +6,8 @@ Every rewrite here must hold for all texts. What is merely likely belongs to the
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from draftdock.core.tokenizer.model import Tokenizer
-from draftdock.core.tokenizer.stages import steps as flattened
+from draftdock.tokenizer.model import Tokenizer
+from draftdock.tokenizer.stages import steps as flattened
 
 Stage = dict[str, Any]
 

@@ -4,12 +4,12 @@ import math
 from collections.abc import Iterator
 from functools import partial
 
-from draftdock.core.checks import Check, Skip
-from draftdock.core.findings import Finding, Rule, Severity
-from draftdock.core.text import parameters
-from draftdock.core.weights.tensors import FLOAT_DTYPES, FP8_DTYPES
-from draftdock.validators.model import Model
+from draftdock.findings.checks import Check, Skip
+from draftdock.findings.finding import Finding, Rule, Severity
+from draftdock.findings.wording import parameters
+from draftdock.model.model import Model
 from draftdock.validators.pair.model import Pair
+from draftdock.weights.tensors import FLOAT_DTYPES, FP8_DTYPES
 
 CONTEXT = Rule(
     "ARC010",

@@ -4,10 +4,10 @@ import itertools
 import operator
 from collections.abc import Iterator
 
-from draftdock.core.checks import Check, Skip
-from draftdock.core.findings import Finding, Rule
-from draftdock.core.text import quote
-from draftdock.core.tokenizer.chat import Rendering
+from draftdock.findings.checks import Check, Skip
+from draftdock.findings.finding import Finding, Rule
+from draftdock.findings.wording import quote
+from draftdock.tokenizer.chat import Rendering
 from draftdock.validators.pair.model import Pair
 
 CHAT_TEMPLATE = Rule(

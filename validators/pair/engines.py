@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Iterator, Mapping
 
-from draftdock.core.findings import Finding, Rule
-from draftdock.core.text import count
-from draftdock.core.tokenizer.stages import inserted_ids
-from draftdock.validators.model import Model
+from draftdock.findings.finding import Finding, Rule
+from draftdock.findings.wording import count
+from draftdock.model.model import Model
+from draftdock.tokenizer.stages import inserted_ids
 from draftdock.validators.pair.capacity import CONTEXT, context_length
 from draftdock.validators.pair.model import Pair, vocabulary_rows
 from draftdock.validators.pair.side import Side

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from draftdock.core.checks import Skip
-from draftdock.core.text import count
-from draftdock.validators.model import Model
+from draftdock.findings.checks import Skip
+from draftdock.findings.wording import count
+from draftdock.model.model import Model
 from draftdock.validators.pair.side import Side
 
 

@@ -8,9 +8,9 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict, replace
 
-from draftdock.core.checks import Check, Skip
-from draftdock.core.findings import DraftdockError, Finding, Rule
-from draftdock.core.text import quote, some
+from draftdock.findings.checks import Check, Skip
+from draftdock.findings.finding import DraftdockError, Finding, Rule
+from draftdock.findings.wording import quote, some
 from draftdock.validators.pair import canonical, probes
 from draftdock.validators.pair.model import DETAIL_LIMIT, Pair, and_more
 from draftdock.validators.pair.side import Side

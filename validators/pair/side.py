@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-from draftdock.core.text import quote
-from draftdock.core.tokenizer.chat import Rendering, render_chats
-from draftdock.core.tokenizer.model import Tokenizer
-from draftdock.core.tokenizer.stages import inserted_ids
-from draftdock.validators.model import Model
+from draftdock.findings.wording import quote
+from draftdock.model.model import Model
+from draftdock.tokenizer.chat import Rendering, render_chats
+from draftdock.tokenizer.model import Tokenizer
+from draftdock.tokenizer.stages import inserted_ids
 
 Role = Literal["bos", "stop", "turn", "text", "pad", "unk"]
 

@@ -3,10 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from draftdock.core.checks import Check
-from draftdock.core.findings import Finding, Rule, Severity
-from draftdock.core.text import count, some
-from draftdock.core.tokenizer.stages import inserted_ids
+from draftdock.findings.checks import Check
+from draftdock.findings.finding import Finding, Rule, Severity
+from draftdock.findings.wording import count, some
+from draftdock.tokenizer.stages import inserted_ids
 from draftdock.validators.pair.model import DETAIL_LIMIT, Pair, and_more, vocabulary_rows
 from draftdock.validators.pair.side import Side, is_placeholder
 

@@ -6,10 +6,10 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
 
-from draftdock.core.checks import Check, Skip
-from draftdock.core.findings import DraftdockError, Finding, Rule
-from draftdock.core.text import quote
-from draftdock.core.tokenizer.model import Tokenizer, split_merge
+from draftdock.findings.checks import Check, Skip
+from draftdock.findings.finding import DraftdockError, Finding, Rule
+from draftdock.findings.wording import quote
+from draftdock.tokenizer.model import Tokenizer, split_merge
 from draftdock.validators.pair import probes
 from draftdock.validators.pair.model import DETAIL_LIMIT, Pair
 from draftdock.validators.pair.witness import Runner, Witness, find_witness

@@ -8,11 +8,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from draftdock.core.checks import Outcome, Results, run_checks
-from draftdock.core.findings import Finding
-from draftdock.validators.layout import check_layout
+from draftdock.findings.checks import Outcome, Results, run_checks
+from draftdock.findings.finding import Finding
 from draftdock.validators.pair import capacity, engines, vocabulary
 from draftdock.validators.pair.model import Pair
+from draftdock.validators.platform.layout import check_layout
 
 PLATFORM = "sambastack"
 ENGINES = (PLATFORM, *engines.REQUIREMENTS)

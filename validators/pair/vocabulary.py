@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from draftdock.core.checks import Check, Skip
-from draftdock.core.findings import Finding, Rule
-from draftdock.core.text import some
+from draftdock.findings.checks import Check, Skip
+from draftdock.findings.finding import Finding, Rule
+from draftdock.findings.wording import some
 from draftdock.validators.pair.model import DETAIL_LIMIT, Pair, and_more, vocabulary_rows
 from draftdock.validators.pair.side import Side
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from draftdock.core.findings import DraftdockError
-from draftdock.core.text import quote, some
-from draftdock.core.tokenizer.model import Tokenizer
-from draftdock.core.tokenizer.runtime import build, guarded
+from draftdock.findings.finding import DraftdockError
+from draftdock.findings.wording import quote, some
+from draftdock.tokenizer.model import Tokenizer
+from draftdock.tokenizer.runtime import build, guarded
 
 
 @dataclass(frozen=True, eq=False)

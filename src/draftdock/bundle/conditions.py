@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from draftdock.bundle.resources import Resource
-from draftdock.core.documents import Node
+from draftdock.kube.documents import Node
 
 State = Literal["valid", "invalid", "pending"]
 _BAD = re.compile(r"fail|error|invalid|reject", re.IGNORECASE)

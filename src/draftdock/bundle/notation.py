@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from draftdock.core.documents import plain_scalar
+from draftdock.kube.documents import plain_scalar
 
 _SAFE_IN_BLOCK = re.compile(r"(?:\./|/|[A-Za-z])(?:[-\w./@+=:]*[-\w./@+=])?", re.ASCII)
 

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from draftdock.bundle import rules
-from draftdock.bundle.references import Resolved
 from draftdock.bundle.resources import API_VERSION, Resource, versions
 from draftdock.bundle.spec import ModelConfig
 from draftdock.bundle.splice import Editor
-from draftdock.core.documents import Node
-from draftdock.core.findings import Finding
+from draftdock.findings.finding import Finding
+from draftdock.kube.documents import Node
+from draftdock.validators.bundle.references import Resolved
 
 VERSION = "1"
 

@@ -8,12 +8,14 @@ import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from draftdock.bundle.names import is_resource_name
 from draftdock.bundle.rules import BAD_HEADER, NO_BUNDLE, NO_RESOURCES
-from draftdock.core import container, documents, rules
-from draftdock.core.documents import Node, Source
-from draftdock.core.findings import DraftdockError, Finding
-from draftdock.core.text import quote
+from draftdock.findings import rules
+from draftdock.findings.finding import DraftdockError, Finding
+from draftdock.findings.wording import quote
+from draftdock.kube import documents
+from draftdock.kube.documents import Node, Source
+from draftdock.kube.names import is_resource_name
+from draftdock.system import container
 
 API_VERSION = "sambanova.ai/v1alpha1"
 STANDARD_INPUT = "<stdin>"

@@ -1,7 +1,7 @@
 """Rules about ModelBundles: their files, what they refer to, the cluster, and edits."""
 
-from draftdock.core import documents
-from draftdock.core.findings import Rule
+from draftdock.findings.finding import Rule
+from draftdock.kube import documents
 
 # Files and documents
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from draftdock.bundle.resources import Catalog, Resource, Version, versions
-from draftdock.core.documents import Node
-from draftdock.core.findings import Finding, Rule
+from draftdock.findings.finding import Finding, Rule
+from draftdock.kube.documents import Node
 
 Role = Literal["draft", "target"]
 ROLES: tuple[Role, ...] = ("draft", "target")

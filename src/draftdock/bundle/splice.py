@@ -12,10 +12,10 @@ from typing import Any
 
 from draftdock.bundle import rules
 from draftdock.bundle.notation import Notation
-from draftdock.core import documents
-from draftdock.core.documents import Node, Source
-from draftdock.core.findings import DraftdockError
-from draftdock.core.text import shorten
+from draftdock.findings.finding import DraftdockError
+from draftdock.findings.wording import shorten
+from draftdock.kube import documents
+from draftdock.kube.documents import Node, Source
 
 Path = tuple[int | str, ...]  # a document's number, then keys and positions
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from draftdock.core.text import printable
+from draftdock.findings.wording import printable
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> Iterator[str]:

@@ -12,12 +12,12 @@ import click
 from draftdock.cli import options
 from draftdock.cli.options import F
 from draftdock.cli.reporting import reports
-from draftdock.core.files import writing
-from draftdock.core.findings import DraftdockError
-from draftdock.core.report import Policy, Report
+from draftdock.findings.finding import DraftdockError
+from draftdock.findings.report import Policy, Report
+from draftdock.system.files import writing
 
 if TYPE_CHECKING:
-    from draftdock.bundle.cluster import Cluster
+    from draftdock.kube.cluster import Cluster
 
 _PAYLOAD = "draftdock.bundle.payload"
 
@@ -70,7 +70,7 @@ def _references(function: F) -> F:
 def _cluster(
     cluster: bool, namespace: str | None, context: str | None, kubeconfig: str | None
 ) -> "Cluster | None":
-    from draftdock.bundle.cluster import Cluster
+    from draftdock.kube.cluster import Cluster
 
     asked = cluster or namespace or context or kubeconfig
     return Cluster(namespace, context, kubeconfig) if asked else None
@@ -101,7 +101,7 @@ def lint(
     A FILE is YAML or JSON, or - for standard input. With --resources or a cluster, the models,
     versions and profiles that a bundle names are checked too.
     """
-    from draftdock.validators.bundle import lint_bundles
+    from draftdock.commands.bundle.lint_checkpoints import lint_bundles
 
     return lint_bundles(
         files,
@@ -123,7 +123,7 @@ def pairs(files: tuple[str, ...], resources: tuple[str, ...], **where: Any) -> R
 
     Lists the profiles that support speculative decoding, and which bundles pair which models.
     """
-    from draftdock.bundle.pairs import bundle_pairs
+    from draftdock.commands.bundle.pairs import bundle_pairs
 
     return bundle_pairs(files, resources=resources, cluster=_cluster(**where))
 
@@ -222,13 +222,13 @@ def set_checkpoint(
     Prints the new YAML, in which only the added or replaced lines differ. The result is linted,
     and the report then goes to standard error. FILE may be - for standard input.
     """
-    from draftdock.bundle import edit
     from draftdock.bundle.register import NewModel
+    from draftdock.commands.bundle.set_checkpoint import set_checkpoint as edit_bundle
 
     fields = {name: rest.pop(name) for name in ("serving_name", "arch", "tokenizer_path", "owner")}
     if register is None and (given := [name for name, value in fields.items() if value]):
         raise click.UsageError(f"--{given[0]} is only for --register")
-    report = edit.set_checkpoint(
+    report = edit_bundle(
         file,
         model,
         source,
@@ -264,6 +264,6 @@ def status(name: str, wait: float, policy: Policy, **where: Any) -> Report:
     Shows the conditions, the legalizer's result, the deployments and the serving names. Exits 0
     if the current spec is valid, 1 if it is rejected, and 2 while there is no verdict on it.
     """
-    from draftdock.bundle.status import bundle_status
+    from draftdock.commands.bundle.status import bundle_status
 
     return bundle_status(name, cluster=_cluster(True, **where), wait=wait, policy=policy)

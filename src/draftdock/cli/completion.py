@@ -7,7 +7,7 @@ _PATHS = {"PATH", "DIR", "FILE", "TARGET", "SERVER", "FILES"}
 
 def offer_values(command: click.Command) -> None:
     """Only while completing: as real types, these would refuse hf:// paths and other spellings."""
-    from draftdock.catalog import all_rules
+    from draftdock.commands.explain import all_rules
     from draftdock.families.registry import all_architectures, all_families
 
     families = ["auto", *(f.name for f in all_families()), *(a.name for a in all_architectures())]

@@ -9,7 +9,7 @@ import click
 from draftdock.cli import options
 from draftdock.cli.progress import show_progress
 from draftdock.cli.reporting import reports
-from draftdock.core.report import Report
+from draftdock.findings.report import Report
 
 _EXAMPLES = """\b
 Examples:

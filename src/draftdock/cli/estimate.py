@@ -8,8 +8,8 @@ import click
 from draftdock.cli import options
 from draftdock.cli.progress import show_progress
 from draftdock.cli.reporting import reports
-from draftdock.core.report import Report
 from draftdock.estimate.settings import DTYPES, Settings
+from draftdock.findings.report import Report
 
 _EXAMPLES = """\b
 Examples:

@@ -5,9 +5,9 @@ from dataclasses import asdict
 
 import click
 
-from draftdock import catalog
 from draftdock.cli.reporting import reports
-from draftdock.core.report import Report
+from draftdock.commands import explain
+from draftdock.findings.report import Report
 
 
 @click.command("explain", epilog="\b\nExample:\n  draftdock explain VOC001")
@@ -16,10 +16,10 @@ from draftdock.core.report import Report
 def command(code: str | None) -> Report:
     """Explain a rule: why it matters and how to fix it. Without a CODE, list them all."""
     if code is None:
-        rules = catalog.all_rules().values()
+        rules = explain.all_rules().values()
         lines = [f"{rule.code}  {rule.severity:7}  {rule.title}" for rule in rules]
         return Report("explain", data={"rules": list(map(asdict, rules))}, summary=tuple(lines))
-    rule = catalog.explain(code)
+    rule = explain.explain(code)
     unchecked = ", could not check (exit 2)" if rule.unchecked else ""
     lines = [f"{rule.code}  {rule.title}", f"severity: {rule.severity}{unchecked}"]
     for text in (f"why: {rule.why}", f"fix: {rule.fix}"):

@@ -3,7 +3,7 @@
 import click
 
 from draftdock.cli.reporting import reports
-from draftdock.core.report import Report
+from draftdock.findings.report import Report
 
 
 @click.command("families", epilog="\b\nExample:\n  draftdock families --format json")
@@ -13,6 +13,6 @@ def command() -> Report:
 
     Release names such as meta-llama/Llama-3.3-70B-Instruct are understood too.
     """
-    from draftdock.families.listing import list_families
+    from draftdock.commands.families import list_families
 
     return list_families()

@@ -7,7 +7,7 @@ import click
 from draftdock.cli import options
 from draftdock.cli.progress import show_progress
 from draftdock.cli.reporting import reports
-from draftdock.core.report import Report
+from draftdock.findings.report import Report
 
 
 @click.command("inspect", epilog="\b\nExample:\n  draftdock inspect draft --model llama3-1b --deep")
@@ -21,7 +21,7 @@ def command(path: str, **settings: Any) -> Report:
 
     PATH is a folder, a weights file, hf://ORG/NAME[@REVISION] or gs://BUCKET/PATH.
     """
-    from draftdock.validators.inspect import inspect_checkpoint
+    from draftdock.commands.inspect import inspect_checkpoint
 
     with show_progress("reading") as progress:
         return inspect_checkpoint(path, progress=progress, **settings)

@@ -6,7 +6,7 @@ import click
 
 from draftdock.cli import options
 from draftdock.cli.reporting import reports
-from draftdock.core.report import Report
+from draftdock.findings.report import Report
 
 
 @click.group("metadata", epilog="\b\nExample:\n  draftdock metadata show")
@@ -27,7 +27,7 @@ def show(**arguments: Any) -> Report:
 
     Each fact has its source and date.
     """
-    from draftdock.validators.metadata import show_metadata
+    from draftdock.commands.metadata import show_metadata
 
     return show_metadata(**arguments)
 
@@ -54,6 +54,6 @@ def export(**arguments: Any) -> Report:
 
     Edit it, or take it to an air-gapped site, and pass it as --server.
     """
-    from draftdock.validators.metadata import export_metadata
+    from draftdock.commands.metadata import export_metadata
 
     return export_metadata(**arguments)

@@ -5,8 +5,8 @@ from typing import Any
 import click
 
 from draftdock.cli.reporting import reports
-from draftdock.core.report import Report
-from draftdock.serving.probe import MAX_NEW_TOKENS, PROMPT, probe
+from draftdock.commands.probe import MAX_NEW_TOKENS, PROMPT, probe
+from draftdock.findings.report import Report
 
 
 @click.command(

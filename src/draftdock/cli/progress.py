@@ -7,8 +7,8 @@ import threading
 import time
 from collections.abc import Iterator
 
-from draftdock.core.progress import Progress
-from draftdock.core.text import size
+from draftdock.findings.wording import size
+from draftdock.system.progress import Progress
 
 _LOG_EVERY_SECONDS = 10.0
 

@@ -15,11 +15,11 @@ from typing import Any, NoReturn
 import click
 
 from draftdock.cli.progress import say
-from draftdock.core import rules
-from draftdock.core.files import write_result
-from draftdock.core.findings import DraftdockError
-from draftdock.core.report import Policy, Report
-from draftdock.validators.render import FORMATS, render_report, text
+from draftdock.findings import rules
+from draftdock.findings.finding import DraftdockError
+from draftdock.findings.report import Policy, Report
+from draftdock.renderers import FORMATS, render_report, text
+from draftdock.system.files import write_result
 
 Destinations = Sequence[tuple[str, Path]]
 
@@ -96,7 +96,7 @@ def _options(formats: Sequence[str], findings: bool) -> list[Callable[[Any], Any
 
 
 def _codes(context: Any, parameter: Any, values: Sequence[str]) -> frozenset[str]:
-    from draftdock.catalog import explain
+    from draftdock.commands.explain import explain
 
     try:
         return frozenset(explain(code).code for value in values for code in value.split(","))

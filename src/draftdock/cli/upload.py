@@ -6,8 +6,8 @@ import click
 from draftdock.cli import options
 from draftdock.cli.progress import show_progress
 from draftdock.cli.reporting import reports
-from draftdock.core.progress import Progress
-from draftdock.core.report import Report
+from draftdock.findings.report import Report
+from draftdock.system.progress import Progress
 
 
 @click.command(

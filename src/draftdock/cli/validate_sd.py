@@ -7,7 +7,7 @@ import click
 from draftdock.cli import options
 from draftdock.cli.progress import show_progress
 from draftdock.cli.reporting import reports
-from draftdock.core.report import Report
+from draftdock.findings.report import Report
 
 _EXAMPLE = """\b
 Example:
@@ -50,7 +50,7 @@ def command(**arguments: Any) -> Report:
     Each checkpoint is checked against its config and family, and then the pair's vocabularies,
     tokenizers, context lengths and sizes. Only headers and side files are read, unless --deep.
     """
-    from draftdock.validators.validate_sd import validate_sd
+    from draftdock.commands.validate_sd import validate_sd
 
     with show_progress("Reading weights") as progress:
         return validate_sd(**arguments, progress=progress)

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from draftdock.core.findings import Finding
-from draftdock.core.text import count, some
 from draftdock.estimate import rules
 from draftdock.estimate.outcome import Estimate
 from draftdock.estimate.prediction import Prediction, Request
+from draftdock.findings.finding import Finding
+from draftdock.findings.wording import count, some
 
 NO_GAIN = 1.05  # less does not repay the memory and upkeep of a second model
 WORTHWHILE = 1.15  # a smaller gain is within the error of the assumed costs

@@ -8,18 +8,18 @@ from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from draftdock.core.files import write_atomic, writing
-from draftdock.core.findings import DraftdockError, Finding
-from draftdock.core.http import Address, connect
-from draftdock.core.jsonfile import dump_json
-from draftdock.core.progress import Progress
-from draftdock.core.text import count
+from draftdock.commands.probe import not_served, served_instead
 from draftdock.estimate.examples import Example
 from draftdock.estimate.rules import BAD_ANSWER, NOT_KEPT
-from draftdock.serving.probe import not_served, served_instead
+from draftdock.findings.finding import DraftdockError, Finding
+from draftdock.findings.wording import count
+from draftdock.net import Address, connect
+from draftdock.system.files import write_atomic, writing
+from draftdock.system.jsonfile import dump_json
+from draftdock.system.progress import Progress
 
 if TYPE_CHECKING:
-    from draftdock.core.http.client import Client
+    from draftdock.net.client import Client
 
 SCHEMA_VERSION = 1
 _SECONDS = 120.0  # an answer comes in one piece, so the server is silent until it is whole
@@ -47,7 +47,7 @@ def ask(
     endpoint: Endpoint, examples: Sequence[Example], progress: Progress
 ) -> tuple[list[Reply], list[Finding]]:
     """The greedy reply to each example's prompt."""
-    from draftdock.core.http.client import default_timeout
+    from draftdock.net.client import default_timeout
 
     replies, unkept, reused = [], [], 0
     progress(0, len(examples))

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from draftdock.core.progress import Progress
 from draftdock.estimate.examples import Example, Samples, Score
 from draftdock.estimate.rules import NOT_FINITE
 from draftdock.estimate.settings import Settings
+from draftdock.system.progress import Progress
 
 if TYPE_CHECKING:
     from torch import Tensor

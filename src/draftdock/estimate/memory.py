@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from draftdock.core.cgroups import memory_headroom
-from draftdock.core.rules import USAGE
-from draftdock.core.text import quote, size
 from draftdock.estimate import measure
 from draftdock.estimate.examples import Example
-from draftdock.estimate.network import Blueprint
-from draftdock.estimate.rules import NO_MEMORY
 from draftdock.estimate.settings import Settings
+from draftdock.findings.rules import USAGE
+from draftdock.findings.wording import quote, size
+from draftdock.inference.network import Blueprint
+from draftdock.inference.rules import NO_MEMORY
+from draftdock.system.cgroups import memory_headroom
 
 _WIDTHS = {"float32": 4, "bfloat16": 2}
 

@@ -7,13 +7,13 @@ from importlib import resources
 from typing import Any, NamedTuple, get_args
 
 from draftdock import __version__
-from draftdock.core.findings import Finding, Severity
-from draftdock.core.text import count, printable, shorten
 from draftdock.estimate import advice, summary
 from draftdock.estimate.outcome import Estimate
 from draftdock.estimate.prediction import WORST_PROMPTS, PromptResult
 from draftdock.estimate.settings import GAMMAS
 from draftdock.estimate.speedup import Timing
+from draftdock.findings.finding import Finding, Severity
+from draftdock.findings.wording import count, printable, shorten
 
 Decode = Callable[[Sequence[int]], str]
 

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from draftdock.core.text import shorten
 from draftdock.estimate.examples import Example, Score
 from draftdock.estimate.settings import COMPILED_GAMMAS, GAMMAS, Settings
 from draftdock.estimate.speedup import (
@@ -17,6 +16,7 @@ from draftdock.estimate.speedup import (
     replay_steps,
     resample_ratio,
 )
+from draftdock.findings.wording import shorten
 
 WORST_PROMPTS = 5
 Interval = tuple[float, float]

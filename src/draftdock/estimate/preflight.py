@@ -4,21 +4,21 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from draftdock.core.checks import run_checks
-from draftdock.core.findings import DraftdockError, Finding
-from draftdock.core.report import Policy
-from draftdock.core.rules import NOT_A_CHECKPOINT
-from draftdock.core.text import count
-from draftdock.estimate import memory, network, rules
+from draftdock.estimate import memory, rules
 from draftdock.estimate.examples import Example
 from draftdock.estimate.prediction import Cost
 from draftdock.estimate.prompts import Prompt
 from draftdock.estimate.settings import Settings
-from draftdock.estimate.tensors import check_loadable
-from draftdock.validators import tokenizer
-from draftdock.validators.checkpoint import check_model
-from draftdock.validators.family import NO_INVENTORY
-from draftdock.validators.model import Model
+from draftdock.findings.checks import run_checks
+from draftdock.findings.finding import DraftdockError, Finding
+from draftdock.findings.report import Policy
+from draftdock.findings.rules import NOT_A_CHECKPOINT
+from draftdock.findings.wording import count
+from draftdock.inference import network
+from draftdock.inference.tensors import check_loadable
+from draftdock.model.model import Model
+from draftdock.validators.checkpoint import check_model, tokenizer
+from draftdock.validators.checkpoint.family import NO_INVENTORY
 from draftdock.validators.pair import check_tokenizers
 
 

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from importlib import resources
 from typing import Any
 
-from draftdock.core import limits
-from draftdock.core.findings import DraftdockError
-from draftdock.core.jsonfile import decode_text, parse_json
-from draftdock.core.rules import UNREADABLE
-from draftdock.core.stores import Location
-from draftdock.core.stores.local import missing_path
-from draftdock.core.text import quote, size, some
 from draftdock.estimate.rules import BAD_PROMPTS
+from draftdock.findings.finding import DraftdockError
+from draftdock.findings.rules import UNREADABLE
+from draftdock.findings.wording import quote, size, some
+from draftdock.storage import Location
+from draftdock.storage.local import missing_path
+from draftdock.system import limits
+from draftdock.system.jsonfile import decode_text, parse_json
 
 BUILT_IN = "built-in prompts"
 NO_CATEGORY = "uncategorised"

@@ -5,13 +5,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from draftdock.core import container
-from draftdock.core.files import write_result
-from draftdock.core.findings import DraftdockError
-from draftdock.core.http import parse_address
-from draftdock.core.report import DEFAULT_POLICY, Policy, Report
-from draftdock.core.rules import CANNOT_WRITE, USAGE
-from draftdock.core.stores import Location
 from draftdock.estimate import advice, preflight, workload
 from draftdock.estimate.endpoint import Endpoint
 from draftdock.estimate.page import render_page
@@ -19,8 +12,15 @@ from draftdock.estimate.prompts import Prompt, read_prompts
 from draftdock.estimate.settings import Settings
 from draftdock.estimate.summary import summarise
 from draftdock.estimate.trial import Stage, Trial, silent
-from draftdock.validators.loading import open_model
-from draftdock.validators.model import Model
+from draftdock.findings.finding import DraftdockError
+from draftdock.findings.report import DEFAULT_POLICY, Policy, Report
+from draftdock.findings.rules import CANNOT_WRITE, USAGE
+from draftdock.model.loading import open_model
+from draftdock.model.model import Model
+from draftdock.net import parse_address
+from draftdock.storage import Location
+from draftdock.system import container
+from draftdock.system.files import write_result
 
 
 def estimate_speedup(

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from draftdock.core import rules
+from draftdock.findings import rules
 
 GAMMAS = range(1, 17)
 COMPILED_GAMMAS = (5, 9, 11)  # the draft lengths in the platform's speculative configurations

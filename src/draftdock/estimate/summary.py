@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
-from draftdock.core.text import count, quote, shorten
 from draftdock.estimate.advice import break_even, lengths, times
 from draftdock.estimate.outcome import Estimate
 from draftdock.estimate.prediction import WORST_PROMPTS, Prediction
+from draftdock.findings.wording import count, quote, shorten
 
 _MOST_CATEGORIES = 12
 

@@ -7,16 +7,17 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from draftdock.core.findings import DraftdockError, Finding
-from draftdock.core.progress import Progress, no_progress
-from draftdock.estimate import measure, memory, network, preflight, workload
+from draftdock.estimate import measure, memory, preflight, workload
 from draftdock.estimate.endpoint import Endpoint, ask
 from draftdock.estimate.examples import Example, Origin, Score
 from draftdock.estimate.outcome import Estimate
 from draftdock.estimate.prediction import Cost, predict
 from draftdock.estimate.prompts import Prompt
 from draftdock.estimate.settings import Settings
-from draftdock.validators.model import Model
+from draftdock.findings.finding import DraftdockError, Finding
+from draftdock.inference import network
+from draftdock.model.model import Model
+from draftdock.system.progress import Progress, no_progress
 
 T = TypeVar("T")
 Stage = Callable[[str, str], contextlib.AbstractContextManager[Progress]]

@@ -7,15 +7,15 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from draftdock.core.findings import DraftdockError, Finding
-from draftdock.core.text import count, quote, some
-from draftdock.core.tokenizer import chat, runtime
 from draftdock.estimate import rules
 from draftdock.estimate.endpoint import Endpoint, Reply
 from draftdock.estimate.examples import Example, Origin
 from draftdock.estimate.prompts import Message, Prompt
 from draftdock.estimate.settings import Settings
-from draftdock.validators.model import Model
+from draftdock.findings.finding import DraftdockError, Finding
+from draftdock.findings.wording import count, quote, some
+from draftdock.model.model import Model
+from draftdock.tokenizer import chat, runtime
 
 _CHATS_PER_SANDBOX = 64  # its limits on time and memory are for all of them together
 

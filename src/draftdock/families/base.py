@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from draftdock.core.weights.tensors import Shape
+from draftdock.weights.tensors import Shape
 
 Inventory = dict[str, Shape]
 

@@ -5,9 +5,9 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from draftdock.core import limits
-from draftdock.core.text import shorten
 from draftdock.families.base import Architecture, Config, ConfigError, Shapes
+from draftdock.findings.wording import shorten
+from draftdock.system import limits
 
 _CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length")
 # Keys that may be absent or null, each with an example of its kind.

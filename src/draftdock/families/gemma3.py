@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from draftdock.core import limits
 from draftdock.families import gemma2
 from draftdock.families.base import Architecture, Config, ConfigError, Inventory
 from draftdock.families.config import section, whole_number
 from draftdock.families.decoder import attention_biases, decoder_inventory, rows
 from draftdock.families.rope import read_rope
+from draftdock.system import limits
 
 # hidden, intermediate, layers, heads, KV heads, head size
 _SIZES = {

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from draftdock.core.weights.tensors import FLOAT_DTYPES, FP8_DTYPES, TensorMeta
 from draftdock.families.registry import declared_classes
+from draftdock.weights.tensors import FLOAT_DTYPES, FP8_DTYPES, TensorMeta
 
 # They calibrate activations and the KV cache, and mean nothing once the weights are bfloat16.
 ACTIVATION_SCALES = r"\.(input_scale(_ub)?|activation_scale|output_scale|(q|k|v|kv|prob)_scale)$"

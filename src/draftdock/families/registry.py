@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from importlib import metadata
 from typing import Any
 
-from draftdock.core.text import nearest, quote
 from draftdock.families import rules
 from draftdock.families.base import Architecture, Config, Family
+from draftdock.findings.wording import nearest, quote
 
 ENTRY_POINT_GROUP = "draftdock.families"
 # Words of a release's name that say nothing about its shapes.

@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from draftdock.core.findings import Finding
-from draftdock.core.weights.tensors import TensorMeta
 from draftdock.families import rules
 from draftdock.families.base import Architecture, Config, ConfigError
 from draftdock.families.config import read_config, whole_number
 from draftdock.families.registry import find_architecture, find_family
 from draftdock.families.rope import portable_keys
+from draftdock.findings.finding import Finding
+from draftdock.weights.tensors import TensorMeta
 
 _KEYS = {
     "dim": "hidden_size",

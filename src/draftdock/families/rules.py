@@ -1,6 +1,6 @@
 """Rules about naming a family, and about the native formats."""
 
-from draftdock.core.findings import Rule
+from draftdock.findings.finding import Rule
 
 UNKNOWN_FAMILY = Rule(
     "ARC001",

@@ -8,9 +8,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
-from draftdock.core.findings import Finding
-from draftdock.core.rules import USAGE
-from draftdock.core.text import count, some
+from draftdock.findings.finding import Finding
+from draftdock.findings.rules import USAGE
+from draftdock.findings.wording import count, some
 from draftdock.publish import rules
 
 Access = Literal["granted", "conditional", "not_granted", "unknown"]

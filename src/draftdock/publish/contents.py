@@ -6,12 +6,12 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from draftdock.core.checkpoint import CONFIG, GENERATION_CONFIG, LICENCE_NAME, Checkpoint
-from draftdock.core.findings import Finding, Severity
-from draftdock.core.manifest import MANIFEST
-from draftdock.core.stores.base import Store
-from draftdock.core.text import some
+from draftdock.findings.finding import Finding, Severity
+from draftdock.findings.wording import some
+from draftdock.model.checkpoint import CONFIG, GENERATION_CONFIG, LICENCE_NAME, Checkpoint
+from draftdock.model.manifest import MANIFEST
 from draftdock.publish import rules
+from draftdock.storage.base import Store
 
 SUBFOLDERS = ("additional_chat_templates",)
 

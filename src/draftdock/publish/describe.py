@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import asdict, replace
 
-from draftdock.core.findings import Finding
-from draftdock.core.report import Report
-from draftdock.core.text import command, count, size, some
+from draftdock.findings.finding import Finding
+from draftdock.findings.report import Report
+from draftdock.findings.wording import command, count, size, some
 from draftdock.publish import rules
 from draftdock.publish.access import Access
 from draftdock.publish.plan import Plan

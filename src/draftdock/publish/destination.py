@@ -5,11 +5,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from draftdock.core import checksum
-from draftdock.core.findings import DraftdockError
-from draftdock.core.parallel import Meter
-from draftdock.core.stores.base import Store
+from draftdock.findings.finding import DraftdockError
 from draftdock.publish import rules
+from draftdock.storage import checksum
+from draftdock.storage.base import Store
+from draftdock.system.parallel import Meter
 
 _TRIES_AFTER_CORRUPTION = 3
 

@@ -5,10 +5,10 @@ import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from draftdock.core.checkpoint import CONFIG
-from draftdock.core.weights.discovery import INDEX
+from draftdock.model.checkpoint import CONFIG
 from draftdock.publish.contents import affects_loading
 from draftdock.publish.destination import File, Held
+from draftdock.weights.discovery import INDEX
 
 # Without these nothing loads. They arrive last, in this order, and leave first, in the reverse.
 _GATES = (CONFIG, INDEX)

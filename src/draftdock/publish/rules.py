@@ -1,6 +1,6 @@
 """Rules about an upload. Failures to reach GCS are those of the remote stores."""
 
-from draftdock.core.findings import Rule
+from draftdock.findings.finding import Rule
 
 BAD_DESTINATION = Rule(
     "UPL001",

@@ -8,16 +8,17 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import BinaryIO
 
-from draftdock.core import checksum, container, files
-from draftdock.core.limits import MIB
-from draftdock.core.parallel import Meter
-from draftdock.core.rules import CANNOT_WRITE
-from draftdock.core.stores.local import LocalStore
-from draftdock.core.text import size
+from draftdock.findings.rules import CANNOT_WRITE
+from draftdock.findings.wording import size
 from draftdock.publish import rules
 from draftdock.publish.contents import SUBFOLDERS, affects_loading
 from draftdock.publish.destination import Corrupted, Destination, File, Held, Reader
 from draftdock.publish.plan import partial_name
+from draftdock.storage import checksum
+from draftdock.storage.local import LocalStore
+from draftdock.system import container, files
+from draftdock.system.limits import MIB
+from draftdock.system.parallel import Meter
 
 _CHUNK_BYTES = 4 * MIB
 _SYNC_BYTES = 128 * MIB  # a process cannot exit during a sync, so none may be long

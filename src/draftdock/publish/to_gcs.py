@@ -8,15 +8,15 @@ from typing import Any, TypeVar
 from google.api_core.exceptions import NotFound, PreconditionFailed
 from google.cloud.storage.retry import DEFAULT_RETRY
 
-from draftdock.core.findings import DraftdockError, Finding
-from draftdock.core.limits import MIB
-from draftdock.core.parallel import Meter
-from draftdock.core.stores import remote
-from draftdock.core.stores.gcs_client import Bucket, Refused, split_address
-from draftdock.core.stores.rules import NO_BUCKET
+from draftdock.findings.finding import DraftdockError, Finding
 from draftdock.publish import access, rules
 from draftdock.publish.contents import SUBFOLDERS
 from draftdock.publish.destination import Corrupted, Destination, File, Held, Reader
+from draftdock.storage import remote
+from draftdock.storage.gcs_client import Bucket, Refused, split_address
+from draftdock.storage.rules import NO_BUCKET
+from draftdock.system.limits import MIB
+from draftdock.system.parallel import Meter
 
 T = TypeVar("T")
 

@@ -7,26 +7,26 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from draftdock.core.checksum import file_crc32c
-from draftdock.core.findings import Finding
-from draftdock.core.manifest import read_manifest
-from draftdock.core.parallel import Meter, map_jobs
-from draftdock.core.progress import Progress, no_progress
-from draftdock.core.report import DEFAULT_POLICY, Policy, Report
-from draftdock.core.rules import BAD_MANIFEST, USAGE
-from draftdock.core.stores import Location, is_remote, looks_like_address
-from draftdock.core.stores.base import Store
-from draftdock.core.text import command, some
+from draftdock.findings.finding import Finding
+from draftdock.findings.report import DEFAULT_POLICY, Policy, Report
+from draftdock.findings.rules import BAD_MANIFEST, USAGE
+from draftdock.findings.wording import command, some
+from draftdock.model.loading import open_model
+from draftdock.model.manifest import read_manifest
+from draftdock.model.model import Model
 from draftdock.publish import access, describe, rules
 from draftdock.publish.contents import affects_loading, choose_contents, is_editable
 from draftdock.publish.destination import Destination, File, Held
 from draftdock.publish.plan import Plan, make_plan
 from draftdock.publish.to_folder import FolderDestination
+from draftdock.storage import Location, is_remote, looks_like_address
+from draftdock.storage.base import Store
+from draftdock.storage.checksum import file_crc32c
+from draftdock.system.parallel import Meter, map_jobs
+from draftdock.system.progress import Progress, no_progress
 from draftdock.validators.checkpoint import check_model
-from draftdock.validators.contents import CHECKSUM
-from draftdock.validators.layout import check_layout
-from draftdock.validators.loading import open_model
-from draftdock.validators.model import Model
+from draftdock.validators.checkpoint.contents import CHECKSUM
+from draftdock.validators.platform.layout import check_layout
 
 if TYPE_CHECKING:
     from draftdock.publish.to_gcs import GcsDestination

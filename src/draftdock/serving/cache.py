@@ -10,9 +10,9 @@ from pathlib import Path
 
 import msgspec
 
-from draftdock.core import container
-from draftdock.core.files import write_atomic
 from draftdock.serving.format import SCHEMA_VERSION, ServingMetadata, decode, encode
+from draftdock.system import container
+from draftdock.system.files import write_atomic
 
 PathLike = str | os.PathLike[str]
 

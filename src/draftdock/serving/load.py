@@ -9,14 +9,16 @@ from typing import Any, Literal
 
 import msgspec
 
-from draftdock.core import container
-from draftdock.core.findings import DraftdockError, Finding
-from draftdock.core.http import Address, api_key, is_url, parse_address
-from draftdock.core.rules import USAGE
-from draftdock.core.text import count
+from draftdock.families.registry import all_architectures
+from draftdock.findings.finding import DraftdockError, Finding
+from draftdock.findings.rules import USAGE
+from draftdock.findings.wording import count, quote
+from draftdock.net import Address, api_key, is_url, parse_address
 from draftdock.serving import cache, rules
 from draftdock.serving.cache import Entry, PathLike
+from draftdock.serving.families import extra_families
 from draftdock.serving.format import Fact, ServingMetadata, embedded, over_embedded
+from draftdock.system import container
 
 EXPIRY = 3600  # seconds
 _CLOCK_SKEW = 60  # machines that share a cache may disagree by this much
@@ -56,7 +58,36 @@ class Serving:
         }
 
 
-def load(
+def load_serving(
+    server: PathLike | None = "embedded",
+    cache_location: PathLike | None = None,
+    *,
+    beside: Iterable[PathLike] = (),
+    offline: bool = False,
+    refresh: bool = False,
+    store: bool = True,
+) -> Serving:
+    """The serving metadata in force for a `--server` value.
+
+    `beside` names the checkpoints in use: the cache is never inside one, and in a container a
+    relative `cache_location` goes on their mount. Without `store`, only a server's reply is kept.
+    """
+    serving = _load(
+        server, cache_location, beside=beside, offline=offline, refresh=refresh, store=store
+    )
+    for family in extra_families(serving.metadata):
+        known = [architecture.name for architecture in all_architectures()]
+        if family.architecture not in known:
+            raise rules.BAD_METADATA.error(
+                serving.server,
+                f"The family {quote(family.name)} has the unknown architecture "
+                f"{quote(family.architecture)}",
+                hint=f"Use one of {', '.join(known)}, or install the plug-in that adds it.",
+            )
+    return serving
+
+
+def _load(
     server: PathLike | None = "embedded",
     cache_location: PathLike | None = None,
     *,

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from draftdock.core.profiles import Pef, Profile, parse_tier, tier_name
+from draftdock.kube.profiles import Pef, Profile, parse_tier, tier_name
 from draftdock.serving.format import Configuration, ProfileFacts
 
 

@@ -1,13 +1,13 @@
 """Rules about getting serving metadata, and about probing a deployed model."""
 
-from draftdock.core.findings import Rule
-from draftdock.core.http.rules import BAD_REPLY as BAD_REPLY
-from draftdock.core.http.rules import BAD_SETTING as BAD_SETTING
-from draftdock.core.http.rules import BROKEN_STREAM as BROKEN_STREAM
-from draftdock.core.http.rules import KEY_REFUSED as KEY_REFUSED
-from draftdock.core.http.rules import REJECTED as REJECTED
-from draftdock.core.http.rules import UNREACHABLE as UNREACHABLE
-from draftdock.core.http.rules import UNTRUSTED as UNTRUSTED
+from draftdock.findings.finding import Rule
+from draftdock.net.rules import BAD_REPLY as BAD_REPLY
+from draftdock.net.rules import BAD_SETTING as BAD_SETTING
+from draftdock.net.rules import BROKEN_STREAM as BROKEN_STREAM
+from draftdock.net.rules import KEY_REFUSED as KEY_REFUSED
+from draftdock.net.rules import REJECTED as REJECTED
+from draftdock.net.rules import UNREACHABLE as UNREACHABLE
+from draftdock.net.rules import UNTRUSTED as UNTRUSTED
 
 BAD_METADATA = Rule(
     "SRV010",

@@ -9,12 +9,11 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from draftdock.core import container
-from draftdock.core.findings import DraftdockError
-from draftdock.core.http import Address, connect
-from draftdock.core.http.address import masked
-from draftdock.core.profiles import parse_profile
-from draftdock.core.text import nearest, quote
+from draftdock.findings.finding import DraftdockError
+from draftdock.findings.wording import nearest, quote
+from draftdock.kube.profiles import parse_profile
+from draftdock.net import Address, connect
+from draftdock.net.address import masked
 from draftdock.serving import rules
 from draftdock.serving.format import (
     FILE_NAME,
@@ -27,11 +26,12 @@ from draftdock.serving.format import (
     embedded,
 )
 from draftdock.serving.profiles import to_facts
+from draftdock.system import container
 
 
 def read_local(location: str) -> tuple[ServingMetadata, str]:
     """A file, a pipe or a folder. Returns the metadata and the file's path."""
-    from draftdock.core import documents
+    from draftdock.kube import documents
 
     path = os.path.expanduser(location)
     path = os.path.join(path, FILE_NAME) if os.path.isdir(path) else path

@@ -1,0 +1,1 @@
+"""Where the output goes: claims, resume and publishing."""

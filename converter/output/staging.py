@@ -1,0 +1,131 @@
+"""The work folder: shards in progress, finished ones, and the records that let a run resume.
+
+    WORK/claim.*            the runs at work
+    WORK/JOB/files/         finished files; this folder becomes the output
+    WORK/JOB/SHARD.json     a finished shard's checksum
+    WORK/JOB/SHARD.*.tmp    a shard in progress
+    WORK/publishing/        a complete output on its way into an existing folder
+
+JOB is a digest of the plan, the source and the tool's version, so nothing else can be resumed.
+"""
+
+import contextlib
+import json
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from draftdock.converter.output.claims import is_claim
+from draftdock.converter.output.destination import WORK
+from draftdock.converter.output.disk import OutputFile
+from draftdock.converter.plan import Shard
+from draftdock.storage import checksum
+from draftdock.storage.local import LocalStore
+from draftdock.system import files
+from draftdock.system.jsonfile import dump_json
+
+RECORD_VERSION = 1
+PUBLISHING = "publishing"
+
+
+def beside(output: Path) -> Path:
+    return output.with_name(f".{output.name[:200]}{WORK}")
+
+
+def work_folder(output: Path) -> Path:
+    """Inside a folder that exists, since it may be a mount point; else beside it."""
+    return output / WORK if output.is_dir() else beside(output)
+
+
+def other_jobs(work: Path, job: str) -> list[Path]:
+    names = [name for name in os.listdir(work) if not is_claim(name)]
+    return [work / name for name in names if name not in (job, PUBLISHING)]
+
+
+@dataclass(frozen=True)
+class Stage:
+    folder: Path
+    _open: list[OutputFile] = field(default_factory=list)
+
+    @property
+    def files(self) -> Path:
+        return self.folder / "files"
+
+    def finished(self, shard: Shard, *, verify: bool) -> str | None:
+        """The shard's checksum, if it is finished. It is read again if touched, or to `verify`."""
+        try:
+            record = json.loads(self._record(shard).read_bytes())
+            status = (self.files / shard.name).stat()
+            if record["version"] != RECORD_VERSION or status.st_size != shard.size:
+                return None
+            crc = str(record["crc32c"])
+            if not verify and status.st_mtime_ns == record["mtime_ns"]:
+                return crc
+        except (FileNotFoundError, ValueError, KeyError, TypeError):
+            return None
+        return crc if checksum.file_crc32c(LocalStore(str(self.files)), shard.name) == crc else None
+
+    def clear(self, shard: Shard) -> None:
+        for path in (self._record(shard), *self.folder.glob(f"{shard.name}.*.tmp")):
+            path.unlink(missing_ok=True)
+        (self.files / shard.name).unlink(missing_ok=True)
+
+    def create(self, name: str, size: int) -> OutputFile:
+        file = OutputFile(self.folder / f"{name}.{os.urandom(6).hex()}.tmp", size)
+        self._open.append(file)
+        return file
+
+    def keep(self, file: OutputFile, name: str) -> None:
+        file.sync_and_close()
+        file.path.replace(self.files / name)
+
+    def add(self, name: str, content: bytes) -> None:
+        file = self.create(name, len(content))
+        file.write(content, 0)
+        self.keep(file, name)
+
+    def record(self, shard: Shard, crc32c: str) -> None:
+        """Not synced: a record that is lost or torn only costs its shard's work."""
+        mtime = (self.files / shard.name).stat().st_mtime_ns
+        record = {"version": RECORD_VERSION, "crc32c": crc32c, "mtime_ns": mtime}
+        self._record(shard).write_bytes(dump_json(record))
+
+    @contextlib.contextmanager
+    def tidying(self) -> Iterator[None]:
+        """However the block ends, no unfinished file is left."""
+        try:
+            yield
+        finally:
+            for file in self._open:
+                with contextlib.suppress(OSError):
+                    file.close()
+                with contextlib.suppress(OSError):
+                    file.path.unlink(missing_ok=True)
+
+    def remove(self) -> None:
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+    def _record(self, shard: Shard) -> Path:
+        return self.folder / f"{shard.name}.json"
+
+
+class StagedShard:
+    """The sink that writes a shard. `confirm` must pass before the shard counts as finished."""
+
+    def __init__(self, stage: Stage, shard: Shard, confirm: Callable[[], None]) -> None:
+        self._stage, self._shard, self._confirm = stage, shard, confirm
+        self._file = stage.create(shard.name, shard.size)
+        self.write, self.written = self._file.write, self._file.written
+
+    def finish(self, crc32c: str) -> None:
+        self._confirm()
+        self._stage.keep(self._file, self._shard.name)
+        self._stage.record(self._shard, crc32c)
+
+
+def prepare(work: Path, job: str) -> Stage:
+    stage = Stage(work / job)
+    files.make_folder(stage.files, shared=True)
+    return stage

@@ -1,0 +1,1 @@
+"""What is done to tensors on their way to the output, one module each."""

@@ -1,0 +1,181 @@
+"""`convert --align_to`: the changes that make a draft fit its target's vocabulary."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from draftdock.findings.finding import DraftdockError
+from draftdock.findings.wording import count
+from draftdock.model.manifest import Change
+from draftdock.model.model import Model
+from draftdock.tokenizer.model import Tokenizer
+from draftdock.tokenizer.stages import inserted_ids
+from draftdock.validators.pair import Pair, alignment, check_tokenizers
+from draftdock.validators.pair.model import vocabulary_rows
+from draftdock.validators.pair.side import Side
+
+
+@dataclass(frozen=True)
+class Alignment:
+    """What the engine applies. Rows below both sizes stay bit-equal."""
+
+    rows: int  # of the embedding and the head afterwards
+    real_rows: int  # rows [0, real_rows) belong to tokens; their mean fills the new ones
+    tokenizer: Tokenizer
+    config_updates: dict[str, Any]  # None clears a key
+    generation_updates: dict[str, Any]
+    changes: tuple[Change, ...]  # for the manifest
+    cured: frozenset[str]  # codes of the source's findings that must not block the conversion
+
+
+def align(draft: Model, target: Model) -> Alignment:
+    """Plan the repair, or raise with every reason why it would only hide a mismatch."""
+    pair = Pair(target, draft)
+    if reasons := alignment.obstacles(pair, check_tokenizers(target, draft).findings):
+        refusals = (
+            alignment.REFUSED.finding(
+                draft.location, f"Cannot align to {target.location}. {reason}"
+            )
+            for reason in reasons
+        )
+        raise DraftdockError(*refusals)
+    before, rows = vocabulary_rows(draft) or 0, vocabulary_rows(target) or 0  # both are known now
+    kept = min(before, rows)
+    config = _settings(draft)
+    config_updates = _id_updates(pair, rows, config, _settings(target))
+    generation_updates = _id_updates(
+        pair,
+        rows,
+        draft.checkpoint.generation_config or {},
+        target.checkpoint.generation_config or {},
+    )
+    changes = (
+        *_row_changes(pair, before, rows),
+        *_token_changes(pair, kept),
+        *_key_changes("config.json", config, config_updates),
+        *_key_changes(
+            "generation_config.json", draft.checkpoint.generation_config, generation_updates
+        ),
+    )
+    return Alignment(
+        rows=rows,
+        real_rows=1 + max(id for id in pair.sides[1].texts if id < kept),
+        tokenizer=_tokenizer(pair),
+        config_updates={"vocab_size": rows, **config_updates},
+        generation_updates=generation_updates,
+        changes=changes,
+        cured=alignment.CURED_IN_DRAFT,
+    )
+
+
+def _settings(model: Model) -> dict[str, Any]:
+    """The config's keys, with the language model's own where the top level is silent."""
+    if model.config is None:
+        return {}
+    stated = {key: value for key, value in model.config.raw.items() if value is not None}
+    return {**model.config.text, **stated}
+
+
+def _tokenizer(pair: Pair) -> Tokenizer:
+    """The target's, but encoding as the draft's did: a doubt about that must stay visible."""
+    target, draft = (side.tokenizer for side in pair.sides)
+    options = {**draft.model_options}
+    if (unknown := draft.vocab.get(options.get("unk_token") or "")) is not None:
+        options["unk_token"] = pair.sides[0].texts[unknown]
+    return replace(
+        target,
+        model_options=options,
+        normalizer=draft.normalizer,
+        pre_tokenizer=draft.pre_tokenizer,
+    )
+
+
+def _id_updates(
+    pair: Pair, rows: int, ours: Mapping[str, Any], theirs: Mapping[str, Any]
+) -> dict[str, Any]:
+    """New values for the keys of one config file that hold token ids."""
+    target, draft = pair.sides
+
+    def surviving(value: Any) -> Any:
+        """An id, or a list of them, under the target's numbering. None if it is gone."""
+        if isinstance(value, list):
+            items = [item for item in map(surviving, value) if item is not None]
+            return items if items or not value else None
+        if type(value) is not int or (value < rows and value not in pair.changed_ids):
+            return value
+        moved = target.id_of(draft.texts.get(value))
+        return moved if moved is not None and moved < rows else None
+
+    updates = {
+        key: surviving(value)
+        for key, value in ours.items()
+        if key.endswith(("_token_id", "_token_ids", "_token_index", "suppress_tokens"))
+        and surviving(value) != value
+    }
+    if isinstance(banned := ours.get("bad_words_ids"), list) and surviving(banned) != banned:
+        updates["bad_words_ids"] = [words for words in banned if surviving(words) == words] or None
+    for key in ("bos_token_id", "eos_token_id"):
+        ids = pair.target.token_ids(key)
+        updates[key] = theirs.get(key)
+        if updates[key] is None and ids:
+            updates[key] = list(ids) if key == "eos_token_id" and len(ids) > 1 else ids[0]
+    if updates.get("pad_token_id", 0) is None:
+        pads = (*pair.target.token_ids("pad_token_id"), target.named("pad"))
+        updates["pad_token_id"] = next((id for id in pads if id is not None and id < rows), None)
+    return updates
+
+
+def _row_changes(pair: Pair, before: int, rows: int) -> Iterator[Change]:
+    details = {"rows_before": before, "rows": rows, "target": pair.target.location}
+    if rows > before:
+        yield Change(
+            "align_rows",
+            f"Grew the embedding and the head from {before:,} to {rows:,} rows, each new one the "
+            "mean of the tokens' rows",
+            {**details, alignment.FILLED: list(range(before, rows))},
+        )
+    elif rows < before:
+        description = f"Trimmed the embedding and the head from {before:,} to {rows:,} rows"
+        yield Change("align_rows", description, details)
+
+
+def _token_changes(pair: Pair, kept: int) -> Iterator[Change]:
+    target, draft = pair.sides
+    changed = set(pair.changed_ids)
+    relabelled = [id for id in pair.changed_ids if id < kept and id in target.texts]
+    removed = {str(id): draft.texts[id] for id in pair.changed_ids if id not in target.texts}
+    if relabelled:
+        yield Change(
+            "align_tokens",
+            f"Gave {count(len(relabelled), 'special id')} the target's text; their rows are "
+            "unchanged",
+            {alignment.RELABELLED: relabelled},
+        )
+    if removed:
+        description = f"Removed {count(len(removed), 'added token')} that the target lacks"
+        yield Change("align_tokens", description, {"removed": removed})
+    parts: Mapping[str, Callable[[Side], object]] = {
+        "stop tokens": lambda side: side.model.stop_ids,
+        "BOS and EOS insertion": lambda side: inserted_ids(side.tokenizer.post_processor),
+        "decoder": lambda side: side.tokenizer.decoder,
+        "chat template": lambda side: side.tokenizer.chat_templates,
+        "flags of added tokens": lambda side: {
+            id: token for id, token in side.tokenizer.added.items() if id not in changed
+        },
+    }
+    for name, part in parts.items():
+        if part(target) != part(draft):
+            yield Change(alignment.ADOPTION, f"Adopted the target's {name}", {"part": name})
+    if target.tokenizer.roles != draft.tokenizer.roles:
+        details = {"before": dict(draft.tokenizer.roles), "after": dict(target.tokenizer.roles)}
+        yield Change("align_tokens", "Adopted the target's named special tokens", details)
+
+
+def _key_changes(
+    file: str, before: Mapping[str, Any] | None, updates: Mapping[str, Any]
+) -> Iterator[Change]:
+    for key, value in updates.items():
+        if before is not None and before.get(key) != value:
+            action = f"Cleared {key}" if value is None else f"Set {key} to {value}"
+            details = {"file": file, "key": key, "before": before.get(key), "after": value}
+            yield Change("align_config", f"{action} in {file}", details)

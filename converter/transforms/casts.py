@@ -1,0 +1,59 @@
+"""Rounding to bfloat16, to nearest even, bit-equal to torch.
+
+Whole-array integer operations release the GIL, and measure about twice as fast as `astype`.
+"""
+
+import functools
+
+import numpy as np
+
+from draftdock.weights.values import BF16, Array, as_float32
+
+_NAN = 0x7FC0
+
+
+class Caster:
+    """One worker's buffers. A result is valid until the next call."""
+
+    def __init__(self) -> None:
+        self._result = np.empty(0, np.uint16)
+        self._wide = np.empty(0, np.intp)
+
+    def to_bf16(self, values: Array) -> Array:
+        """A flat array. What is not finite stays so, and what overflows becomes Inf."""
+        flat = values.reshape(-1)
+        if flat.dtype == BF16:
+            return flat
+        if len(flat) > len(self._result):
+            self._result, self._wide = np.empty(len(flat), np.uint16), np.empty(len(flat), np.intp)
+        result = self._result[: len(flat)]
+        if flat.dtype == np.float16:
+            indices = self._wide[: len(flat)]
+            np.copyto(indices, flat.view(np.uint16))
+            np.take(_from_fp16(), indices, out=result, mode="wrap")
+        else:
+            bits = as_float32(flat).view(np.uint32)
+            _round(bits, self._wide.view(np.uint32)[: len(flat)], result)
+        return result
+
+
+def _round(bits: Array, scratch: Array, result: Array) -> None:
+    """Add just under a half, and one more where the kept part is odd, then cut."""
+    np.right_shift(bits, 16, out=scratch)
+    np.bitwise_and(scratch, 1, out=scratch)
+    np.add(scratch, bits, out=scratch)
+    np.add(scratch, 0x7FFF, out=scratch)
+    np.right_shift(scratch, 16, out=scratch)
+    np.copyto(result, scratch, casting="unsafe")
+    if np.isnan(bits.view(np.float32).max()):  # a NaN's payload can carry over into a number
+        result[np.isnan(bits.view(np.float32))] = _NAN
+
+
+@functools.cache
+def _from_fp16() -> Array:
+    """There are only 65,536 values to look up."""
+    every = np.arange(1 << 16, dtype=np.uint16)
+    with np.errstate(all="ignore"):
+        bits = every.view(np.float16).astype(np.float32).view(np.uint32)
+        _round(bits, np.empty_like(bits), every)
+    return every

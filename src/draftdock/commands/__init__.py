@@ -1,0 +1,1 @@
+"""The public functions that only join other parts, one module per command."""

@@ -1,0 +1,1 @@
+"""`bundle lint`, `pairs`, `set-checkpoint` and `status`."""

@@ -1,0 +1,108 @@
+"""`metadata show` and `metadata export`."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from draftdock.findings.report import DEFAULT_POLICY, Policy, Report
+from draftdock.findings.wording import count
+from draftdock.kube.profiles import describe_slots, slots
+from draftdock.serving.cache import PathLike
+from draftdock.serving.format import FILE_NAME, Fact, ProfileFacts, ServingMetadata, encode, to_data
+from draftdock.serving.load import load_serving
+from draftdock.serving.profiles import to_profile
+from draftdock.system.files import write_result
+
+
+def show_metadata(
+    server: PathLike = "embedded",
+    cache_location: PathLike | None = None,
+    *,
+    offline: bool = False,
+    refresh: bool = False,
+    policy: Policy = DEFAULT_POLICY,
+) -> Report:
+    """The serving metadata in force, with the source and date of each fact."""
+    serving = load_serving(
+        server, cache_location, offline=offline, refresh=refresh, store=bool(cache_location)
+    )
+    return Report(
+        "metadata show",
+        serving.findings,
+        data={"serving": serving.data, "metadata": to_data(serving.metadata)},
+        summary=(*serving.summary, *_describe(serving.metadata)),
+        policy=policy,
+    )
+
+
+def export_metadata(
+    output_path: PathLike = FILE_NAME,
+    server: PathLike = "embedded",
+    cache_location: PathLike | None = None,
+    *,
+    offline: bool = False,
+    refresh: bool = False,
+    policy: Policy = DEFAULT_POLICY,
+) -> Report:
+    """Write the serving metadata in force to a file, or into a folder, for use as `--server`."""
+    serving = load_serving(
+        server, cache_location, offline=offline, refresh=refresh, store=bool(cache_location)
+    )
+    path = Path(os.path.expanduser(output_path))
+    if os.path.isdir(path) or os.fspath(output_path).endswith("/"):
+        path /= FILE_NAME
+    if any(map(policy.counts, serving.findings)):
+        closing = ("Nothing was written.",)
+        return Report("metadata export", serving.findings, closing=closing, policy=policy)
+    write_result(path, encode(replace(serving.metadata, fetched_at=None)))
+    return Report(
+        "metadata export",
+        serving.findings,
+        data={"serving": serving.data, "output_path": str(path)},
+        summary=serving.summary,
+        closing=(f"Wrote {path}. Pass it as --server.",),
+        policy=policy,
+    )
+
+
+def _describe(metadata: ServingMetadata) -> Iterator[str]:
+    notes: dict[str, int] = {}
+
+    def cite(fact: Fact[Any]) -> str:
+        return f"[{notes.setdefault(f'{fact.source}, {fact.date}', len(notes) + 1)}]"
+
+    if models := metadata.models:
+        yield from ("", f"models: {len(models.value)} {cite(models)}")
+        for model in models.value:
+            length = f": {count(model.context_length, 'token')}" if model.context_length else ""
+            yield f"  {model.name}{length}"
+    if profiles := metadata.profiles:
+        yield from ("", f"profiles: {len(profiles.value)} {cite(profiles)}")
+        for name, profile in profiles.value.items():
+            features = f" ({', '.join(profile.features)})" if profile.features else ""
+            yield f"  {name}{features}: {_builds(profile)}"
+    yield from ("", f"families: {len(metadata.families)}")
+    for name, facts in metadata.families.items():
+        if facts.shapes:
+            shapes = facts.shapes.value
+            size = f"{shapes.num_hidden_layers} layers of {shapes.hidden_size:,}"
+            yield f"  {name}: {shapes.architecture}, {size} {cite(facts.shapes)}"
+        if names := facts.serving_names:
+            yield f"    served as: {', '.join(names.value)} {cite(names)}"
+        if archs := facts.model_archs:
+            yield f"    profiles' model_arch: {', '.join(archs.value)} {cite(archs)}"
+        if limit := facts.max_sequence_length:
+            yield f"    maximum length: {limit.value:,} {cite(limit)}"
+        if builds := facts.configurations:
+            kind = "speculative builds" if all(c.draft_length for c in builds.value) else "builds"
+            yield f"    {kind}: {_builds(ProfileFacts(configurations=builds.value))} {cite(builds)}"
+        if drafts := facts.known_drafts:
+            yield f"    known drafts: {', '.join(drafts.value)} {cite(drafts)}"
+    yield from ("", "sources:", *(f"  [{number}] {text}" for text, number in notes.items()))
+
+
+def _builds(profile: ProfileFacts) -> str:
+    return describe_slots(slots(to_profile("", profile))) or "no lengths stated"

@@ -1,0 +1,144 @@
+"""`validate-sd`: whether a draft and a target will work together."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from draftdock.families.base import Family
+from draftdock.findings import rules
+from draftdock.findings.checks import run_checks
+from draftdock.findings.finding import DraftdockError, Finding
+from draftdock.findings.report import DEFAULT_POLICY, Policy, Report
+from draftdock.model.description import describe, one_line
+from draftdock.model.loading import open_model
+from draftdock.serving.families import extra_families
+from draftdock.serving.load import load_serving
+from draftdock.storage import Location
+from draftdock.system.progress import Progress, no_progress
+from draftdock.validators.checkpoint import check_model
+from draftdock.validators.pair import Pair, alignment, compare_tokenizers, verdicts, vocabulary
+from draftdock.validators.pair.verdicts import ENGINES, PLATFORM, Judgement
+from draftdock.validators.platform.serving import check_serving, served_length
+
+
+def validate_sd(
+    target_checkpoint_path: Location,
+    draft_checkpoint_path: Location,
+    *,
+    target_model: str = "auto",
+    draft_model: str = "auto",
+    server: str = "embedded",
+    cache_location: Location | None = None,
+    engine: str = PLATFORM,
+    deep: bool = False,
+    offline: bool = False,
+    refresh: bool = False,
+    max_seq_len: int | None = None,
+    serving_name: str | None = None,
+    target_profile: str | None = None,
+    draft_profile: str | None = None,
+    allow_unchecked: bool = False,
+    policy: Policy = DEFAULT_POLICY,
+    progress: Progress = no_progress,
+) -> Report:
+    """Check each checkpoint and then the pair, from headers and side files unless `deep`.
+
+    The report holds every finding, and `engine` picks whose requirements decide its verdict.
+    Raises `DraftdockError` if the check cannot start, as for a missing path.
+    """
+    _check_arguments(engine, max_seq_len)
+    paths = (target_checkpoint_path, draft_checkpoint_path)
+    beside = (draft_checkpoint_path, target_checkpoint_path)  # the draft's mount is preferred
+    serving = load_serving(server, cache_location, beside=beside, offline=offline, refresh=refresh)
+    pair = _open(
+        paths, (target_model, draft_model), extra_families(serving.metadata), allow_unchecked
+    )
+    target, draft = pair.target, pair.draft
+
+    of_target, of_draft = (
+        check_model(model, name, allow_unchecked=allow_unchecked, deep=deep, progress=progress)
+        for name, model in pair.models
+    )
+    compared = compare_tokenizers(pair)
+    common = of_target + of_draft + run_checks(vocabulary.CHECKS, pair, "pair") + compared
+    common += run_checks(alignment.CHECKS, pair, "pair")
+
+    deployment: dict[str, Any] = {
+        "max_seq_len": max_seq_len,
+        "serving_name": serving_name,
+        "target_profile": target_profile,
+    }
+    length = served_length(serving, target, **deployment)
+    served = check_serving(serving, target, draft, draft_profile=draft_profile, **deployment)
+    judged = {PLATFORM: verdicts.for_platform(pair, common, served, length.tokens, length.source)}
+    for name in ENGINES[1:]:
+        judged[name] = verdicts.for_open_engine(name, pair, common, served, max_seq_len)
+
+    chosen = judged[engine]
+    findings, repair = alignment.advise(
+        pair, compared.findings, of_draft.findings, chosen.results.findings
+    )
+    return Report(
+        "validate-sd",
+        findings=(*serving.findings, *findings),
+        checks=chosen.results.outcomes,
+        data={
+            "engine": engine,
+            "engines": {name: judgement.data for name, judgement in judged.items()},
+            "target": describe(target),
+            "draft": describe(draft),
+            "served_length": {"tokens": chosen.served_length, "source": chosen.length_source},
+            "weights_read": deep,
+            "align_command": repair,
+            "serving": serving.data,
+        },
+        summary=(*_summary(pair, chosen), *serving.summary, *_engine_lines(judged, engine)),
+        closing=() if deep else ("Weight values were not read; --deep reads them.",),
+        policy=policy,
+    )
+
+
+def _check_arguments(engine: str, max_seq_len: int | None) -> None:
+    if engine not in ENGINES:
+        hint = f"Choose from {', '.join(ENGINES)}."
+        raise rules.USAGE.error("--engine", f"{engine} is no known engine", hint=hint)
+    if max_seq_len is not None and max_seq_len < 1:
+        hint = "Give the served length in tokens."
+        raise rules.USAGE.error("--max_seq_len", f"{max_seq_len} is not a length", hint=hint)
+
+
+def _open(
+    paths: tuple[Location, Location],
+    families: tuple[str, str],
+    listed: tuple[Family, ...],
+    allow_unchecked: bool,
+) -> Pair:
+    """Open both, so that two mistyped paths take one run to find."""
+    models = []
+    problems: list[Finding] = []
+    for path, family in zip(paths, families, strict=True):
+        try:
+            models.append(open_model(path, family, extra_families=listed))
+        except DraftdockError as error:
+            problems += error.findings
+    if problems:
+        raise DraftdockError(*problems)
+    return Pair(models[0], models[1], allow_unchecked)
+
+
+def _summary(pair: Pair, chosen: Judgement) -> Iterator[str]:
+    for name, model in pair.models:
+        yield f"{name}: {model.location} ({one_line(model)})"
+    if chosen.served_length:
+        yield f"served length: {chosen.served_length:,} tokens ({chosen.length_source})"
+
+
+def _engine_lines(judged: Mapping[str, Judgement], engine: str) -> Iterator[str]:
+    yield "engines:"
+    for name, judgement in judged.items():
+        data = judgement.data
+        line = f"no ({', '.join(data['codes'])})" if data["codes"] else "yes"
+        if judgement.refusals:
+            line += f": {judgement.refusals[0].message}"
+        elif data["codes"] and data["own_check"]:
+            line += ", though its own check of the pair would not notice"
+        yield f"  {name:<13}{line}" + (" [decides the exit code]" if name == engine else "")

@@ -1,1 +1,0 @@
-"""What every layer shares: findings, stores, weight headers and the tokenizer model."""

@@ -1,0 +1,1 @@
+"""Rules, findings, checks and reports, and the wording that messages share."""

@@ -1,0 +1,59 @@
+"""What a command returns, and how its verdict follows from the findings."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from draftdock.findings.checks import Outcome
+from draftdock.findings.finding import Finding
+
+Verdict = Literal["pass", "fail", "error"]
+EXIT_CODES: Mapping[Verdict, int] = {"pass": 0, "fail": 1, "error": 2}
+
+
+@dataclass(frozen=True)
+class Policy:
+    """Which findings count against the verdict: `--strict` and `--ignore`."""
+
+    strict: bool = False
+    ignore: frozenset[str] = frozenset()
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "ignore", frozenset(code.upper() for code in self.ignore))
+
+    def ignores(self, finding: Finding) -> bool:
+        # "Could not check" is never a pass, so it cannot be waved through.
+        could_not_check = finding.unchecked and finding.severity == "error"
+        return finding.code in self.ignore and not could_not_check
+
+    def counts(self, finding: Finding) -> bool:
+        fails = finding.severity == "error" or (self.strict and finding.severity == "warning")
+        return fails and not self.ignores(finding)
+
+
+DEFAULT_POLICY = Policy()
+
+
+@dataclass(frozen=True)
+class Report:
+    """The result of one command. Renderers escape every string in it."""
+
+    command: str
+    findings: tuple[Finding, ...] = ()
+    checks: tuple[Outcome, ...] = ()
+    data: Mapping[str, Any] = field(default_factory=dict)  # the command's own JSON keys
+    summary: tuple[str, ...] = ()  # lines for people, above the findings
+    closing: tuple[str, ...] = ()  # lines below the verdict, such as the next command
+    policy: Policy = DEFAULT_POLICY
+
+    @property
+    def verdict(self) -> Verdict:
+        """A known fault ("fail") outranks something that could not be checked ("error")."""
+        counted = [finding for finding in self.findings if self.policy.counts(finding)]
+        if any(not finding.unchecked or finding.severity != "error" for finding in counted):
+            return "fail"
+        return "error" if counted else "pass"
+
+    @property
+    def exit_code(self) -> int:
+        return EXIT_CODES[self.verdict]

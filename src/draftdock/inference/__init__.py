@@ -1,0 +1,1 @@
+"""Running a model: its weights in torch, workloads and the target's answers."""

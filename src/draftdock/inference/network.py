@@ -1,0 +1,169 @@
+"""A checkpoint as a transformers model.
+
+transformers never sees the checkpoint's folder. It gets a cleaned config and tensors that were
+read here, so it runs no code from there, unpickles nothing, and loads what the rules checked.
+"""
+
+import contextlib
+import copy
+import math
+import warnings
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from draftdock.findings.finding import DraftdockError
+from draftdock.findings.rules import EXTRA_MISSING
+from draftdock.findings.wording import count, shorten, some
+from draftdock.inference.rules import CANNOT_RUN, NO_MEMORY, WEIGHTS_DO_NOT_FIT
+from draftdock.inference.tensors import read_tensors
+from draftdock.model.model import Model
+from draftdock.system.cgroups import cpu_limit
+from draftdock.system.progress import Progress
+
+# Keys that name code to fetch (a hub kernel is code), or that describe how tensors were stored.
+_DROPPED_KEYS = ("auto_map", "quantization_config", "transformers_weights", "dtype", "torch_dtype")
+_DROPPED_PARTS = ("_implementation", "output_attentions", "output_hidden_states", "return_dict")
+_IMAGE_PARTS = ("vision_model.", "multi_modal_projector.")  # a text-only class leaves them out
+_EXPERT_COUNTS = ("num_local_experts", "n_routed_experts", "num_experts")
+_EXPERTS_PER_TOKEN = ("num_experts_per_tok", "top_k_experts", "experts_per_token")
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """What a config alone reveals."""
+
+    model_class: Any
+    config: Any
+    parameters: int  # held in memory
+    read_per_token: int | None  # None if the config does not say how many experts run
+    sparse: bool  # a mixture of experts
+
+
+def require_extra() -> None:
+    try:
+        import accelerate  # type: ignore[import-untyped]  # noqa: F401
+        import torch  # noqa: F401
+        import transformers
+    except ImportError as error:
+        message = (
+            f"estimate needs torch, transformers and accelerate, but importing failed: {error}"
+        )
+        raise EXTRA_MISSING.error("", message) from None
+    if int(transformers.__version__.split(".")[0]) < 5:
+        message = f"estimate needs transformers 5 or newer, not {transformers.__version__}"
+        raise EXTRA_MISSING.error("", message)
+
+
+@contextlib.contextmanager
+def running(subject: str) -> Iterator[None]:
+    """Keep transformers' logs and bars off the terminal, and turn its failures into findings."""
+    import torch
+    from transformers.utils import logging
+
+    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity(logging.CRITICAL)
+    logging.disable_progress_bar()
+    threads = torch.get_num_threads()
+    torch.set_num_threads(min(threads, cpu_limit()))  # torch does not see a container's quota
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    except DraftdockError:
+        raise
+    except Exception as error:  # configs are untrusted, and can make it raise anything
+        words = shorten(" ".join(str(error).split()), 300)
+        if isinstance(error, MemoryError | torch.OutOfMemoryError) or "allocate memory" in words:
+            raise NO_MEMORY.error(subject, f"Memory ran out: {words}") from None
+        message = f"transformers cannot run the model: {type(error).__name__}: {words}"
+        raise CANNOT_RUN.error(subject, message) from error
+    finally:
+        torch.set_num_threads(threads)
+        logging.set_verbosity(verbosity)
+        if bars:
+            logging.enable_progress_bar()
+
+
+def blueprint(model: Model) -> Blueprint:
+    """Build the model without memory for its weights, to count them."""
+    import torch
+    import transformers
+
+    assert model.config is not None
+    kind = model.config.raw.get("model_type") or model.config.model_type
+    with running(model.location):
+        known = transformers.CONFIG_MAPPING
+        if kind not in known or known[kind] not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
+            message = (
+                f"transformers {transformers.__version__} has no causal language model of the "
+                f"type {shorten(repr(kind))}"
+            )
+            raise CANNOT_RUN.error(model.checkpoint.config_path, message)
+        config = known[kind].from_dict(_cleaned(model.config.raw))
+        with torch.device("meta"):
+            skeleton = transformers.AutoModelForCausalLM.from_config(
+                config, trust_remote_code=False
+            )
+        read, sparse = _read_per_token(skeleton)
+        parameters = sum(weight.numel() for weight in skeleton.parameters())
+    return Blueprint(type(skeleton), skeleton.config, parameters, read, sparse)
+
+
+def _cleaned(config: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        key: _cleaned(value) if isinstance(value, dict) else copy.deepcopy(value)
+        for key, value in config.items()
+        if key not in _DROPPED_KEYS and not any(part in key for part in _DROPPED_PARTS)
+    }
+
+
+def _read_per_token(skeleton: Any) -> tuple[int | None, bool]:
+    """The language model's layers and head. Of an embedding, a token reads only one row."""
+    import torch
+
+    dense, routed = math.prod(skeleton.get_output_embeddings().weight.shape), 0
+    for name, module in skeleton.get_decoder().named_modules():
+        if module is skeleton.get_output_embeddings() or isinstance(module, torch.nn.Embedding):
+            continue
+        own = sum(weight.numel() for weight in module.parameters(recurse=False))
+        if "experts" in name.split("."):
+            routed += own
+        else:
+            dense += own
+    if not routed:
+        return dense, False
+    text = skeleton.config.get_text_config()
+    experts, active = (
+        next((value for key in keys if (value := getattr(text, key, None))), None)
+        for keys in (_EXPERT_COUNTS, _EXPERTS_PER_TOKEN)
+    )
+    return (dense + routed * active // experts if experts and active else None), True
+
+
+def load(model: Model, plan: Blueprint, device: str, dtype: str, progress: Progress) -> Any:
+    """The model, ready to run. Every weight is the checkpoint's own, or this raises."""
+    import torch
+
+    kind = getattr(torch, dtype)
+    with running(model.location):
+        network, loading = plan.model_class.from_pretrained(
+            None,
+            config=plan.config,
+            state_dict=read_tensors(model, device, kind, progress),
+            dtype=kind,
+            device_map={"": device},
+            use_kernels=False,  # kernels are code from the hub
+            ignore_mismatched_sizes=True,  # so that they are listed below
+            output_loading_info=True,
+        )
+    unused = [name for name in loading["unexpected_keys"] if not name.startswith(_IMAGE_PARTS)]
+    problems = {
+        "lacks": loading["missing_keys"],
+        "has another shape than its config for": [key for key, *_ in loading["mismatched_keys"]],
+        "has no place in its architecture for": unused,
+    }
+    for problem, names in problems.items():
+        if names:
+            listed = f"{count(len(names), 'tensor')}: {some(sorted(names))}"
+            raise WEIGHTS_DO_NOT_FIT.error(model.location, f"The checkpoint {problem} {listed}")
+    return network

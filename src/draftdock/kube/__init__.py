@@ -1,0 +1,1 @@
+"""Kubernetes: resource files, profiles, the kubeconfig and the cluster."""

@@ -1,0 +1,86 @@
+"""One checkpoint as its headers and side files describe it. No weight is read."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from draftdock.findings import rules
+from draftdock.findings.finding import DraftdockError, Finding
+from draftdock.storage import Location, Store, open_store
+from draftdock.storage.local import missing_path, open_local
+from draftdock.storage.side_files import read_object
+from draftdock.weights.absence import explain_absence
+from draftdock.weights.discovery import Weights, read_weights
+
+CONFIG = "config.json"
+GENERATION_CONFIG = "generation_config.json"
+NATIVE_PARAMS = "params.json"
+LICENCE_NAME = re.compile(
+    r"(?i)(licen[cs]e|notice|copying|use_policy)([-_][\w-]*)?(\.(txt|md|rst))?"
+)
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    store: Store
+    weights: Weights
+    config: Mapping[str, Any] | None  # None if absent or unreadable
+    config_path: str
+    generation_config: Mapping[str, Any] | None
+    params: Mapping[str, Any] | None  # the native formats' params.json
+    findings: tuple[Finding, ...]  # all the damage met while reading
+
+    @property
+    def location(self) -> str:
+        """The checkpoint as the user named it."""
+        chosen = self.store.chosen_file
+        return self.store.path(chosen) if chosen else self.store.location
+
+
+def read_checkpoint(location: Location, config_path: Location | None = None) -> Checkpoint:
+    """Read what can be read. Damage becomes findings; "could not check" raises."""
+    store = open_store(location)
+    findings: list[Finding] = []
+
+    def side_file(folder: Store, name: str) -> dict[str, Any] | None:
+        try:
+            return read_object(folder, name) if name in folder.files else None
+        except DraftdockError as error:
+            if error.finding.unchecked:
+                raise
+            findings.extend(error.findings)
+            return None
+
+    weights = read_weights(store)
+    config_store, config_name = store, CONFIG
+    if config_path is not None:
+        config_store = open_local(str(config_path))
+        config_name = config_store.chosen_file or CONFIG
+        if config_name not in config_store.files:
+            raise missing_path(config_store.path(config_name))
+    described = config_name in config_store.files or (
+        weights.native and NATIVE_PARAMS in store.files
+    )
+    if weights.format is None:
+        findings.append(explain_absence(store))
+    elif not described:
+        findings.append(
+            rules.NOT_A_CHECKPOINT.finding(
+                store.path(NATIVE_PARAMS if weights.native else CONFIG),
+                "The weights have no config beside them",
+                hint="Copy the model's config into the folder, or pass --config_path to convert.",
+            )
+        )
+    config = side_file(config_store, config_name)
+    generation_config = side_file(store, GENERATION_CONFIG)
+    params = side_file(store, NATIVE_PARAMS) if weights.native else None
+    return Checkpoint(
+        store,
+        weights,
+        config,
+        config_store.path(config_name),
+        generation_config,
+        params,
+        (*findings, *weights.findings),
+    )

@@ -1,0 +1,49 @@
+"""A checkpoint's facts, for reports."""
+
+from collections import Counter
+from typing import Any
+
+from draftdock.findings import wording
+from draftdock.model.manifest import MANIFEST
+from draftdock.model.model import Model
+
+
+def architecture_name(model: Model) -> str:
+    if model.architecture:
+        return model.architecture.name
+    return (model.config.model_type if model.config else "") or "unknown"
+
+
+def describe(model: Model) -> dict[str, Any]:
+    """A checkpoint's facts, for JSON reports. What is not known is None."""
+    config, weights, store = model.config, model.checkpoint.weights, model.checkpoint.store
+    return {
+        "path": model.location,
+        "architecture": architecture_name(model),
+        "family": model.family.name if model.family else None,
+        "format": weights.format,
+        "shards": len(weights.names),
+        "tensors": len(weights.tensors),
+        "bytes": sum(store.files[name].size for name in weights.names if name in store.files),
+        "dtypes": dict(Counter(tensor.dtype for tensor in model.tensors.values())),
+        "parameters": model.parameters,
+        "shapes": config.shapes._asdict() if config and config.shapes else None,
+        "vocab_size": config.vocab_size if config else None,
+        "embedding_rows": model.embedding_rows,
+        "context_length": config.context_length if config else None,
+        "tied": config.tied if config else None,
+        "manifest": MANIFEST in store.files,
+    }
+
+
+def one_line(model: Model) -> str:
+    """Such as "llama3-8b, 8.0B parameters, vocabulary 128,256, context 131,072"."""
+    parts = [model.family.name if model.family else architecture_name(model)]
+    if model.parameters:
+        untied = " once untied" if model.config and model.config.tied and model.expected else ""
+        parts.append(f"{wording.parameters(model.parameters)} parameters{untied}")
+    if model.config and model.config.vocab_size:
+        parts.append(f"vocabulary {model.config.vocab_size:,}")
+    if model.config and model.config.context_length:
+        parts.append(f"context {model.config.context_length:,}")
+    return ", ".join(parts)

@@ -1,0 +1,150 @@
+"""From a location to a `Model`: each stage adds what it can, and notes what it could not."""
+
+import contextlib
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from draftdock.families import quantization, registry, releases
+from draftdock.families.base import ConfigError, Family
+from draftdock.families.config import check_token_ids, read_config
+from draftdock.families.names import standard_name
+from draftdock.families.rope import portable_keys
+from draftdock.findings import rules
+from draftdock.findings.finding import DraftdockError, Finding
+from draftdock.findings.wording import quote
+from draftdock.model import native
+from draftdock.model.checkpoint import GENERATION_CONFIG, NATIVE_PARAMS, read_checkpoint
+from draftdock.model.model import Model
+from draftdock.storage import Location, open_store
+from draftdock.weights.tensors import FP8_DTYPES, TensorMeta
+
+
+def open_model(
+    location: Location,
+    family: str = "auto",
+    *,
+    tokenizer_path: Location | None = None,
+    config_path: Location | None = None,
+    extra_families: Sequence[Family] = (),
+) -> Model:
+    """Read a checkpoint's headers and side files. Only "could not check" raises."""
+    model = open_weights(location, family, config_path=config_path, extra_families=extra_families)
+    return with_tokenizer(model, tokenizer_path)
+
+
+def open_weights(
+    location: Location,
+    family: str = "auto",
+    *,
+    config_path: Location | None = None,
+    extra_families: Sequence[Family] = (),
+) -> Model:
+    """All but the tokenizer, which takes longer than the rest together."""
+    requested = registry.resolve(family, extra_families)
+    checkpoint = read_checkpoint(location, config_path)
+    findings = list(checkpoint.findings)
+    model = Model(checkpoint, None, None, None, requested, checkpoint.weights.tensors, (), None)
+    raw, raw_path = checkpoint.config, checkpoint.config_path
+
+    if checkpoint.weights.native:
+        params_path = checkpoint.store.path(NATIVE_PARAMS)
+        model = replace(model, tensors={})
+        with _noting(findings, params_path):
+            tensors = native.native_tensors(checkpoint)
+            native.require_all_parts(checkpoint, tensors)
+            model = replace(model, tensors=tensors)
+            if raw is None and checkpoint.params is not None and tensors:
+                folders = os.path.abspath(checkpoint.store.location).split("/")[-2:]
+                named = f"{family} {folders[0 if folders[1] == 'original' else 1]}"
+                raw, notes = releases.native_config(checkpoint.params, tensors, params_path, named)
+                raw_path = params_path
+                findings += notes
+
+    if raw is not None:
+        model = replace(model, architecture=registry.find_architecture(raw))
+        with _noting(findings, raw_path):
+            model = _with_config(model, raw, extra_families)
+    with _noting(findings, checkpoint.store.path(GENERATION_CONFIG)):
+        check_token_ids(checkpoint.generation_config or {})
+    with _noting(findings, raw_path):
+        model = _with_standard_tensors(model, raw or {})
+    return replace(model, findings=tuple(findings))
+
+
+def with_tokenizer(model: Model, tokenizer_path: Location | None = None) -> Model:
+    from draftdock.tokenizer.read import read_tokenizer
+
+    store = open_store(tokenizer_path) if tokenizer_path else model.checkpoint.store
+    findings = list(model.findings)
+    release = None
+    bare = model.config if model.expected and "tokenizer.json" not in store.files else None
+    if bare and (known := releases.llama3_release(bare)):
+        from draftdock.tokenizer import llama3
+
+        release = llama3.release(*known)
+    with _noting(findings, store.location):
+        model_type = model.config.model_type if model.config else ""
+        tokenizer = read_tokenizer(store, model_type=model_type, release=release)
+        model = replace(model, tokenizer=tokenizer)
+    return replace(model, findings=tuple(findings))
+
+
+@contextlib.contextmanager
+def _noting(findings: list[Finding], config_path: str) -> Iterator[None]:
+    """Damage ends a stage but not the reading, so that one run names every problem."""
+    try:
+        yield
+    except ConfigError as error:
+        findings.append(rules.BAD_CONFIG.finding(config_path, f"In the config, {error}"))
+    except DraftdockError as error:
+        if error.finding.unchecked:
+            raise
+        findings.extend(error.findings)
+
+
+def _with_config(model: Model, raw: Mapping[str, object], extra: Sequence[Family]) -> Model:
+    architecture = model.architecture
+    config = read_config(raw, architecture)
+    if architecture is None:
+        return replace(model, config=config)
+    expected = None
+    if architecture.inventory:
+        portable_keys(config, architecture)  # only to have a conflict reported
+        expected = architecture.inventory(config)
+        if model.checkpoint.params:
+            releases.compare_with_params(config, architecture, model.checkpoint.params)
+    family = registry.find_family(architecture, config, extra)
+    return replace(model, config=config, family=family, expected=expected)
+
+
+def _with_standard_tensors(model: Model, raw: Mapping[str, object]) -> Model:
+    architecture, config = model.architecture, model.config
+    drops = list(architecture.drops) if architecture else []
+    stored = dict(model.tensors)
+    if model.checkpoint.weights.native:
+        drops.append(native.NATIVE_BUFFERS)
+        if architecture and architecture.name in native.NATIVE_ARCHITECTURES and config:
+            if config.dense.head_dim % 2:
+                raise ConfigError("the head size is odd, which RoPE cannot be")
+            stored = native.with_rotary_order(stored, config.dense.head_dim)
+        elif model.expected:
+            raise ConfigError("the model type is not one that the native formats hold")
+    if any(tensor.dtype in FP8_DTYPES for tensor in stored.values()):
+        drops.append(quantization.ACTIVATION_SCALES)
+    is_dropped = re.compile("|".join(drops) or "(?!)").search
+
+    tensors: dict[str, TensorMeta] = {}
+    dropped = []
+    for name, tensor in stored.items():
+        standard = standard_name(name, architecture)
+        if is_dropped(standard):
+            dropped.append(tensor.name)
+        elif standard in tensors:
+            both = f"{quote(tensors[standard].name)} and {quote(tensor.name)}"
+            message = f"Two readings of {standard} are possible: {both}"
+            raise rules.BAD_INDEX.error(model.location, message)
+        else:
+            tensors[standard] = tensor
+    return replace(model, tensors=quantization.attach_scales(tensors, raw), dropped=tuple(dropped))

@@ -1,0 +1,91 @@
+"""draftdock-manifest.json: what a conversion changed, and every file's size and checksum."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+
+from draftdock.findings import rules
+from draftdock.findings.finding import DraftdockError
+from draftdock.findings.wording import quote
+from draftdock.storage.base import Store
+from draftdock.storage.side_files import read_file
+from draftdock.system.jsonfile import dump_json, parse_json
+
+MANIFEST = "draftdock-manifest.json"
+FORMAT_VERSION = 1
+_BLANK = b"00000000"
+_SEAL = re.compile(rb'"manifest_crc32c": "([0-9a-f]{8})"\n}\n\Z')
+
+
+@dataclass(frozen=True)
+class FileEntry:
+    size: int
+    crc32c: str
+
+
+@dataclass(frozen=True)
+class Change:
+    kind: str
+    description: str
+    details: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Manifest:
+    tool_version: str
+    family: str  # the sized family, else the architecture
+    changes: tuple[Change, ...]
+    files: Mapping[str, FileEntry]  # every file but the manifest
+    plan: str = ""  # a digest of the layout, the side files and the options
+    source: str = ""  # a digest of the source files' names, sizes and times
+
+
+def encode_manifest(manifest: Manifest) -> bytes:
+    """The file. Its last field is its own checksum, taken with that field as zeros."""
+    from draftdock.storage.checksum import crc32c
+
+    fields = msgspec.to_builtins(manifest)
+    blank = dump_json({"format_version": FORMAT_VERSION, **fields, "manifest_crc32c": "0" * 8})
+    before, _, after = blank.rpartition(_BLANK)
+    return before + crc32c(blank).encode() + after
+
+
+def is_sealed(data: bytes) -> bool:
+    """Whether a manifest's bytes are those that were written."""
+    from draftdock.storage.checksum import crc32c
+
+    seal = _SEAL.search(data)
+    if seal is None:
+        return False
+    return crc32c(data[: seal.start(1)] + _BLANK + data[seal.end(1) :]).encode() == seal[1]
+
+
+def read_manifest(store: Store) -> Manifest | None:
+    if MANIFEST not in store.files:
+        return None
+    path = store.path(MANIFEST)
+
+    def refusal(problem: str, hint: str | None = None) -> DraftdockError:
+        message = f"The manifest cannot be read: {problem}"
+        return rules.BAD_MANIFEST.error(path, message, hint=hint, severity="error")
+
+    try:
+        document = parse_json(read_file(store, MANIFEST), path)
+    except DraftdockError as error:
+        raise error if error.finding.unchecked else refusal(error.finding.message) from None
+    version = document.get("format_version") if isinstance(document, dict) else None
+    if type(version) is int and version > FORMAT_VERSION:
+        raise refusal(f"its format version is {version}", "Upgrade draftdock.")
+    if version != FORMAT_VERSION:
+        raise refusal("it has no known format_version")
+    try:
+        manifest = msgspec.convert(document, Manifest)
+    except (msgspec.ValidationError, UnicodeError) as error:
+        raise refusal(str(error)) from None
+    for name in manifest.files:
+        if name in ("", ".", "..") or re.search(r"[/\\\0]", name):
+            raise refusal(f"it names {quote(name)}, which is outside the folder")
+    return manifest

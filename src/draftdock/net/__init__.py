@@ -1,0 +1,24 @@
+"""Talking to an instance's API. httpx is imported only once a request is made.
+
+with connect("https://stack.example.com") as api:
+    models = api.get_json("models")
+    reply = api.post_json("chat/completions", {...})
+    for event in api.stream("chat/completions", {..., "stream": True}): ...
+"""
+
+from typing import TYPE_CHECKING
+
+from draftdock.net.address import Address, api_key, is_url, parse_address
+
+if TYPE_CHECKING:
+    from draftdock.net.client import Client
+
+__all__ = ["Address", "api_key", "connect", "is_url", "parse_address"]
+
+
+def connect(server: str | Address, *, timeout: float | None = None) -> "Client":
+    """A client for a base URL, with the key from the environment. Failures are SRV findings."""
+    from draftdock.net.client import Client
+
+    address = parse_address(server) if isinstance(server, str) else server
+    return Client(address, api_key(), timeout)

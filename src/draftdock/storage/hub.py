@@ -1,0 +1,210 @@
+"""A model repository on the Hugging Face Hub, at one commit.
+
+huggingface_hub supplies the token and the settings. The requests are ours, because its range
+reads trust the server to honour Range, and its listing has no time limit.
+"""
+
+import contextlib
+import os
+import re
+import weakref
+from collections.abc import Iterator, Sequence
+from typing import Any
+from urllib.parse import quote as escape
+from urllib.parse import unquote
+
+import httpx
+from huggingface_hub import constants
+from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
+
+from draftdock import __version__
+from draftdock.findings.finding import DraftdockError
+from draftdock.findings.wording import nearest, quote
+from draftdock.storage import remote, rules
+from draftdock.storage.base import FileInfo, Listing
+
+_NAME = r"\w[\w.-]*"
+_ADDRESS = re.compile(rf"hf://({_NAME}/{_NAME})(?:([@/])(.+?))?/*", re.ASCII)
+_TOKEN_HINT = "Set HF_TOKEN to a token that can read it (in a container: -e HF_TOKEN)."
+_MOST_PAGES = 1000
+
+
+class _Repository:
+    """Requests about one repository, and what each refusal means."""
+
+    def __init__(self, name: str, subject: str) -> None:
+        self.name, self.subject = name, subject
+        self.endpoint = (os.environ.get("HF_ENDPOINT") or constants.ENDPOINT).rstrip("/")
+        if not re.fullmatch(r"https?://[^\s/]+(/\S*)?", self.endpoint):
+            raise rules.BAD_ADDRESS.error(
+                subject, "HF_ENDPOINT is not an http(s) URL", hint="Correct it, or unset it."
+            )
+        self.host = self.endpoint.split("/")[2].rpartition("@")[2]
+        try:
+            headers = build_hf_headers(library_name="draftdock", library_version=__version__)
+        except OSError:  # the token's file is in another user's home; public models need none
+            headers = {"user-agent": f"draftdock/{__version__}"}
+        self._token = headers.get("authorization", "").removeprefix("Bearer ")
+        if not re.fullmatch(r"[!-~]*", self._token):
+            message = "The Hugging Face token has characters that no token has"
+            raise rules.NO_CREDENTIALS.error(subject, message, hint=_TOKEN_HINT)
+        # httpx drops the token when a redirect leaves the hub for its content network.
+        connect, silence = remote.TIMEOUTS
+        timeout = httpx.Timeout(silence, connect=connect)
+        self._client = httpx.Client(headers=headers, timeout=timeout, follow_redirects=True)
+        weakref.finalize(self, self._client.close)
+
+    @contextlib.contextmanager
+    def get(self, path: str, headers: dict[str, str] | None = None) -> Iterator[httpx.Response]:
+        try:
+            with self._client.stream("GET", f"{self.endpoint}/{path}", headers=headers) as reply:
+                if reply.status_code not in (200, 206, 404):
+                    raise self._refusal(reply)
+                if reply.headers.get("x-error-code") == "RepoNotFound":
+                    raise self.missing()
+                yield reply
+        except (httpx.HTTPError, httpx.InvalidURL) as error:
+            cause = remote.network_cause(error)
+            raise remote.Transient(f"The hub at {self.host} is unreachable: {cause}") from None
+
+    def ask(self, path: str, pauses: Sequence[float]) -> tuple[Any, str | None]:
+        """The API's answer, or None for "not found", and the path of its next page."""
+
+        def attempt() -> tuple[Any, str | None]:
+            with self.get(f"api/models/{self.name}{path}") as reply:
+                if reply.status_code == 404:
+                    return None, None
+                reply.read()
+                # Only the link's query is taken, so that the token goes to no other host.
+                query = reply.links.get("next", {}).get("url", "").partition("?")[2]
+                try:
+                    return reply.json(), f"{path.partition('?')[0]}?{query}" if query else None
+                except (ValueError, RecursionError):
+                    raise self.not_a_hub() from None
+
+        return remote.retried(attempt, self.subject, pauses)
+
+    def missing(self) -> DraftdockError:
+        whose = "the token cannot see it" if self._token else "no token was given"
+        message = f"The repository {self.name} does not exist, or is private and {whose}"
+        return rules.NO_REPOSITORY.error(self.subject, message)
+
+    def not_a_hub(self) -> DraftdockError:
+        return rules.BAD_REPLY.error(self.subject, f"{self.host} does not answer as a hub does")
+
+    def _refusal(self, reply: httpx.Response) -> Exception:
+        status, code = reply.status_code, reply.headers.get("x-error-code")
+        said = reply.headers.get("x-error-message", "")
+        said = said.replace(self._token, "***") if self._token else said
+        answer = f"HTTP {status}" + (f", {quote(said, 200)}" if said else "")
+        if status in remote.PASSING_STATUSES:
+            wait = remote.asked_wait(reply.headers)
+            return remote.Transient(f"The hub at {self.host} answers {answer}", wait)
+        if code == "GatedRepo":
+            whose = "the token's account has no access" if self._token else "no token was given"
+            hint = f"Request access at https://{self.host}/{self.name}. {_TOKEN_HINT}"
+            message = f"The repository {self.name} is gated, and {whose}"
+            return rules.GATED.error(self.subject, message, hint=hint)
+        if status == 401 and self._token and code != "RepoNotFound":
+            message = f"The hub rejects the token: {answer}"
+            return rules.NO_CREDENTIALS.error(self.subject, message, hint=_TOKEN_HINT)
+        if status == 401 or code == "RepoNotFound":
+            return self.missing()
+        if status == 403:
+            message = f"The hub denies access to {self.name}: {answer}"
+            return rules.DENIED.error(self.subject, message, hint=_TOKEN_HINT)
+        return rules.BAD_REPLY.error(self.subject, f"The hub at {self.host} answers {answer}")
+
+
+class HubStore(remote.RemoteStore):
+    def __init__(self, location: str, repository: _Repository, commit: str, folder: str) -> None:
+        super().__init__(location)
+        self.commit = commit
+        self._repository = repository
+        self._folder = folder
+
+    def list(self, subfolder: str = "") -> Listing:
+        files: dict[str, FileInfo] = {}
+        folders: list[str] = []
+        page: str | None = f"/tree/{self._escaped(subfolder)}"
+        for _ in range(_MOST_PAGES):
+            if page is None:
+                return Listing(dict(sorted(files.items())), tuple(sorted(folders)))
+            entries, page = self._repository.ask(page, remote.PAUSES)
+            try:
+                for entry in entries or ():
+                    name = entry["path"].rpartition("/")[2]
+                    if entry["type"] == "directory":
+                        folders.append(name)
+                    else:
+                        files[name] = FileInfo(int(entry["size"]), str(entry["oid"]))
+            except (AttributeError, KeyError, TypeError, ValueError):
+                break
+        raise self._repository.not_a_hub()
+
+    def _fetch(self, name: str, info: FileInfo, wanted: range) -> bytes:
+        path = f"{self._repository.name}/resolve/{self._escaped(name)}"
+        with self._repository.get(path, remote.range_headers(wanted.start, len(wanted))) as reply:
+            if reply.status_code == 404:
+                raise rules.REPLACED.error(self.path(name), "The hub no longer has the file")
+            return remote.take_range(
+                reply.status_code,
+                reply.headers,
+                reply.iter_raw(),
+                wanted,
+                info.size,
+                self.path(name),
+            )
+
+    def _escaped(self, name: str) -> str:
+        return escape("/".join(filter(None, (self.commit, self._folder, name))))
+
+
+def open_hub(text: str) -> HubStore:
+    """Open `hf://ORG/NAME[@REVISION][/PATH]`, where the path is a folder or one weights file."""
+    address = _ADDRESS.fullmatch(text.rstrip("/"))
+    parts = address[3].split("/") if address and address[3] else []
+    if not address or {"", ".", ".."} & set(parts) or not text.isprintable():
+        raise rules.BAD_ADDRESS.error(text, "The address is not hf://ORG/NAME[@REVISION][/PATH]")
+    if constants.HF_HUB_OFFLINE:
+        raise rules.UNREACHABLE.error(
+            text,
+            "HF_HUB_OFFLINE forbids asking the hub",
+            hint="Unset it, or give the folder of a downloaded snapshot.",
+        )
+    location = text.rstrip("/")
+    repository = _Repository(address[1], location)
+    commit, parts = _resolve(repository, parts, named=address[2] == "@")
+    store = HubStore(location, repository, commit, "/".join(parts))
+    if not parts:
+        return store
+    parent = HubStore(location.rpartition("/")[0], repository, commit, "/".join(parts[:-1]))
+    if parts[-1] in parent.listing.folders:
+        return store
+    if parts[-1] in parent.files:
+        parent.chosen_file = parts[-1]
+        return parent
+    close = nearest(parts[-1], [*parent.files, *parent.listing.folders])
+    raise rules.NO_PREFIX.error(
+        location,
+        f"The repository has nothing at {quote('/'.join(parts))}",
+        hint=f"Did you mean {', '.join(close)}?" if close else None,
+    )
+
+
+def _resolve(repository: _Repository, parts: list[str], *, named: bool) -> tuple[str, list[str]]:
+    """The commit, and the parts that are a path. A revision's name may hold slashes itself."""
+    parts = parts if named else ["main", *parts]
+    for end in range(1, len(parts) + 1 if named else 2):
+        revision = escape(unquote("/".join(parts[:end])), safe="")
+        answer, _ = repository.ask(f"/revision/{revision}", remote.FIRST_PAUSES)
+        if answer is not None:
+            commit = answer.get("sha") if isinstance(answer, dict) else None
+            if not isinstance(commit, str) or not re.fullmatch(r"[0-9a-f]{40,64}", commit):
+                raise repository.not_a_hub()
+            return commit, parts[end:]
+    # Mirrors send a bare 404 for both, so ask which it was.
+    if repository.ask("", remote.FIRST_PAUSES)[0] is None:
+        raise repository.missing()
+    message = f"The repository {repository.name} has no revision {quote(parts[0])}"
+    raise rules.NO_REVISION.error(repository.subject, message)

@@ -1,0 +1,96 @@
+"""Rules about reaching the Hugging Face Hub and GCS. None says anything about the checkpoint."""
+
+from draftdock.findings.finding import Rule
+
+BAD_ADDRESS = Rule(
+    "CKP060",
+    "error",
+    "The remote address is well formed",
+    why="The address names no repository or bucket, so no request was made.",
+    fix="Write hf://ORG/NAME[@REVISION][/PATH] or gs://BUCKET/PATH.",
+    unchecked=True,
+)
+UNREACHABLE = Rule(
+    "CKP061",
+    "error",
+    "The hub or the storage service answers",
+    why="The network or the service kept failing, after several tries.",
+    fix="Check the network and HTTPS_PROXY, then run the same command again.",
+    unchecked=True,
+)
+NO_REPOSITORY = Rule(
+    "CKP062",
+    "error",
+    "The hub repository exists",
+    why="The hub gives the same answer for a missing repository and for a private one that the "
+    "token cannot see.",
+    fix="Check the spelling. For a private repository, set HF_TOKEN to a token that can read it.",
+    unchecked=True,
+)
+NO_REVISION = Rule(
+    "CKP063",
+    "error",
+    "The hub revision exists",
+    why="The repository has no branch, tag or commit of that name.",
+    fix="Correct the name after the @, or leave it out to read the main branch.",
+    unchecked=True,
+)
+GATED = Rule(
+    "CKP064",
+    "error",
+    "Access to a gated repository has been granted",
+    why="The owner releases the files only to accounts that have accepted its terms.",
+    fix="Request access on the repository's page, and set HF_TOKEN to that account's token.",
+    unchecked=True,
+)
+NO_BUCKET = Rule(
+    "CKP065",
+    "error",
+    "The bucket exists",
+    why="GCS knows no bucket of that name. draftdock never creates one.",
+    fix="Check the bucket's name.",
+    unchecked=True,
+)
+NO_PREFIX = Rule(
+    "CKP066",
+    "error",
+    "The path exists in the bucket or repository",
+    why="The bucket or repository exists, and holds nothing at that path.",
+    fix="Check the path; upper and lower case differ.",
+    unchecked=True,
+)
+DENIED = Rule(
+    "CKP067",
+    "error",
+    "The credentials permit the request",
+    why="The service knows who is asking, and refused.",
+    fix="On GCS, reading takes roles/storage.objectViewer on the bucket, and uploading "
+    "roles/storage.objectUser.",
+    unchecked=True,
+)
+NO_CREDENTIALS = Rule(
+    "CKP068",
+    "error",
+    "Credentials are present and valid",
+    why="None were found, or they are malformed, expired or revoked.",
+    fix="Run gcloud auth application-default login, or set GOOGLE_APPLICATION_CREDENTIALS to a "
+    "key file. In a container, mount that file and pass the variable with -e.",
+    unchecked=True,
+)
+BAD_REPLY = Rule(
+    "CKP069",
+    "error",
+    "The server sends what was asked for",
+    why="Remote checkpoints are read in byte ranges. A reply with other bytes would be misread, "
+    "and one with the whole file could be hundreds of gigabytes.",
+    fix="Bypass the proxy or mirror, or download the checkpoint and give its folder.",
+    unchecked=True,
+)
+REPLACED = Rule(
+    "CKP070",
+    "error",
+    "Remote files stay the same while they are read",
+    why="Every read is pinned to the version first listed, so that two versions are never mixed.",
+    fix="Wait until nothing writes to the checkpoint, then run the same command again.",
+    unchecked=True,
+)

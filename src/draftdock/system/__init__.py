@@ -1,0 +1,1 @@
+"""This machine: files, threads, limits, containers and progress."""

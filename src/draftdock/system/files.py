@@ -1,0 +1,111 @@
+"""Creating files and folders: atomically, durably, and with the owner that the user expects."""
+
+import contextlib
+import errno
+import os
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+
+from draftdock.findings import rules
+from draftdock.system import container
+
+# What NFS, FUSE and SMB mounts answer to a call that they do not implement.
+UNSUPPORTED = frozenset({errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP})
+
+
+@contextlib.contextmanager
+def writing(path: str | os.PathLike[str]) -> Iterator[None]:
+    """Turn an `OSError` into a message that names the path and the cause."""
+    try:
+        yield
+    except OSError as error:
+        message = f"Writing failed: {error.strerror or error}"
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        hint = None if full else "Check the path, its permissions and its mount, then run again."
+        raise rules.CANNOT_WRITE.error(os.fspath(path), message, hint=hint) from None
+
+
+def write_result(path: str | os.PathLike[str], data: bytes) -> None:
+    """Write a report or a page, but never among a checkpoint's files."""
+    target = Path(path).expanduser()
+    with writing(path):
+        names = (
+            os.listdir(target.parent)
+            if os.access(target.parent, os.R_OK) and target.parent.is_dir()
+            else []
+        )
+        configured = {"config.json", "params.json", "adapter_config.json"}.intersection(names)
+        if configured and any(name.endswith((".safetensors", ".bin", ".pth")) for name in names):
+            message = "The file would be written into a checkpoint's folder"
+            raise rules.CANNOT_WRITE.error(os.fspath(path), message, hint="Choose another folder.")
+        write_atomic(target, data)
+    container.warn_if_vanishing(target)
+
+
+def hand_over(path: Path) -> None:
+    """As root in a container, give a new path to its folder's owner: the user on the host."""
+    if container.in_container() and os.geteuid() == 0:
+        with contextlib.suppress(OSError):  # a root-squashed or FUSE mount decides by itself
+            owner = path.parent.stat()
+            os.chown(path, owner.st_uid, owner.st_gid, follow_symlinks=False)
+
+
+def share(path: Path) -> None:
+    """Let other users read a path whatever the umask: the cluster reads as another user."""
+    with contextlib.suppress(OSError):  # some mounts have fixed modes
+        mode = path.stat().st_mode
+        path.chmod(stat.S_IMODE(mode) | (0o555 if stat.S_ISDIR(mode) else 0o444))
+
+
+def make_folder(path: Path, *, shared: bool = False) -> None:
+    """Create a folder and its missing parents. Existing ones are left as they are."""
+    if path.is_dir():
+        return
+    make_folder(path.parent, shared=shared)
+    try:
+        path.mkdir()
+    except FileExistsError:
+        if not path.is_dir():
+            raise NotADirectoryError(errno.ENOTDIR, f"{path} is a file, not a folder") from None
+        return
+    hand_over(path)
+    if shared:
+        share(path)
+
+
+def sync_folder(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in UNSUPPORTED:
+            raise
+    finally:
+        os.close(descriptor)
+
+
+def write_atomic(path: Path, data: bytes, *, shared: bool = False) -> None:
+    """Replace a file in one step, keeping an existing file's mode and owner, and links to it."""
+    if path.exists() and not path.is_file():  # /dev/stdout, or a pipe
+        path.write_bytes(data)
+        return
+    path = Path(os.path.realpath(path))
+    make_folder(path.parent, shared=shared)
+    temporary = path.with_name(f".{path.name[:100]}.{os.urandom(6).hex()}.tmp")
+    try:
+        with open(temporary, "xb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        hand_over(temporary)
+        with contextlib.suppress(OSError):
+            old = path.stat()
+            temporary.chmod(stat.S_IMODE(old.st_mode))
+            os.chown(temporary, old.st_uid, old.st_gid)
+        if shared:
+            share(temporary)
+        temporary.replace(path)
+    except BaseException:
+        temporary.unlink(missing_ok=True)
+        raise

@@ -1,0 +1,160 @@
+"""Reading a tensor's values a few rows at a time, and finding those that are not finite."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from draftdock.findings import rules
+from draftdock.storage.base import Store
+from draftdock.weights.tensors import Extent, Shape, TensorMeta
+
+Array = NDArray[Any]
+
+# numpy has no bfloat16, and importing ml_dtypes takes as long as copying a gigabyte. So bfloat16
+# travels as its bits, and that library is only imported for FP8.
+BF16 = np.dtype("<u2")
+_NUMPY: Mapping[str, np.dtype[Any]] = {
+    "BF16": BF16,
+    "F16": np.dtype("<f2"),
+    "F32": np.dtype("<f4"),
+    "F64": np.dtype("<f8"),
+}
+_FP8 = {
+    "F8_E4M3": "float8_e4m3fn",
+    "F8_E5M2": "float8_e5m2",
+    "F8_E4M3FNUZ": "float8_e4m3fnuz",
+    "F8_E5M2FNUZ": "float8_e5m2fnuz",
+    "F8_E8M0": "float8_e8m0fnu",
+}
+READABLE_DTYPES = frozenset({*_NUMPY, *_FP8})
+# The bits of +Inf. Every larger magnitude is a NaN.
+_INFINITY: Mapping[np.dtype[Any], int] = {BF16: 0x7F80, _NUMPY["F16"]: 0x7C00}
+
+
+def numpy_dtype(name: str) -> np.dtype[Any]:
+    if name in _NUMPY:
+        return _NUMPY[name]
+    import ml_dtypes
+
+    dtype: np.dtype[Any] = np.dtype(getattr(ml_dtypes, _FP8[name]))
+    return dtype
+
+
+def as_float32(values: Array) -> Array:
+    if values.dtype == BF16:
+        return np.left_shift(values, 16, dtype=np.uint32).view(np.float32)
+    with np.errstate(all="ignore"):  # callers scan the result, and can name the position
+        return values.astype(np.float32, copy=False)
+
+
+def value_at(values: Array, flat_index: int) -> float:
+    one = values.reshape(-1)[flat_index : flat_index + 1]
+    return float((as_float32(one) if one.dtype == BF16 else one)[0])
+
+
+def as_matrix(shape: Shape) -> tuple[int, int]:
+    """Rows and columns: the first axis, and all the others."""
+    return (shape[0], math.prod(shape[1:])) if shape else (1, 1)
+
+
+def row_ranges(start: int, stop: int, columns: int, elements: int) -> Iterator[tuple[int, int]]:
+    """Split rows into runs of at most so many elements, but at least one row."""
+    step = max(1, elements // max(1, columns))
+    return ((first, min(first + step, stop)) for first in range(start, stop, step))
+
+
+def read_rows(
+    store: Store, tensor: TensorMeta, start: int, stop: int, buffer: Array | None = None
+) -> Array:
+    """Rows in their stored dtype and standard order, as a matrix. It may live in `buffer`."""
+    head = tensor.interleaved_head
+    if not head:
+        return _joined_rows(store, tensor, start, stop, buffer)
+    # The native formats pair rotary dimensions (0, 1), (2, 3)…; the standard pairs each of a
+    # head's first half with one of its second.
+    first, last = start - start % head, stop + -stop % head
+    heads = _joined_rows(store, tensor, first, last, None)
+    halves = heads.reshape(-1, head // 2, 2, heads.shape[1]).swapaxes(1, 2)
+    return halves.reshape(heads.shape)[start - first : stop - first]
+
+
+def _joined_rows(
+    store: Store, tensor: TensorMeta, start: int, stop: int, buffer: Array | None
+) -> Array:
+    dtype = numpy_dtype(tensor.dtype)
+    if len(tensor.extents) == 1:
+        return _extent_rows(store, tensor.extents[0], dtype, start, stop, buffer)
+    pieces = []
+    for extent in tensor.extents:
+        first, last = max(start, 0), min(stop, extent.shape[0])
+        if first < last:
+            pieces.append(_extent_rows(store, extent, dtype, first, last, None))
+        if tensor.join_axis == 0:
+            start, stop = start - extent.shape[0], stop - extent.shape[0]
+    return np.concatenate(pieces, axis=tensor.join_axis)
+
+
+def _extent_rows(
+    store: Store, extent: Extent, dtype: np.dtype[Any], start: int, stop: int, buffer: Array | None
+) -> Array:
+    columns = as_matrix(extent.shape)[1]
+    length = (stop - start) * columns * dtype.itemsize
+    raw = (
+        buffer[:length] if buffer is not None and length <= len(buffer) else np.empty(length, "u1")
+    )
+    if extent.strides is None:
+        store.read_into(extent.file, extent.offset + start * columns * dtype.itemsize, raw.data)
+    else:
+        window = _strided(store, extent, extent.strides, dtype.itemsize)[start:stop]
+        raw.view(window.dtype).reshape(window.shape)[...] = window
+    return raw.view(dtype).reshape(stop - start, columns)
+
+
+def _strided(store: Store, extent: Extent, strides: Shape, width: int) -> Array:
+    """A non-contiguous tensor's rows are scattered through its storage, so that is mapped."""
+    path = store.path(extent.file)
+    if store.folder is None:
+        message = "The file has non-contiguous tensors, which cannot be read in ranges"
+        raise rules.UNREADABLE.error(path, message, hint="Download the checkpoint first.")
+    try:
+        mapped = np.memmap(store.folder / extent.file, "u1", "r")
+        byte_strides = [stride * width for stride in strides]
+        return np.ndarray(extent.shape, f"<u{width}", mapped, extent.offset, byte_strides)
+    except (OSError, ValueError, TypeError) as error:
+        raise rules.UNREADABLE.error(path, f"Mapping the file failed: {error}") from None
+
+
+def read_float32(store: Store, tensor: TensorMeta, start: int, stop: int) -> Array:
+    """Rows as float32, with an FP8 tensor's scale applied."""
+    with np.errstate(all="ignore"):  # the caller scans the result, and can name the position
+        values = as_float32(read_rows(store, tensor, start, stop))
+        if tensor.scale is not None:
+            rows, columns = tensor.scale_block
+            first = start // rows
+            factors = read_float32(store, tensor.scale, first, (stop - 1) // rows + 1)
+            factors = factors[np.arange(start, stop) // rows - first]
+            if factors.shape[1] > 1:
+                factors = factors.repeat(columns, axis=1)[:, : values.shape[1]]
+            values *= factors
+    return values
+
+
+def first_not_finite(values: Array) -> int | None:
+    """The flat index of the first NaN or Inf, if there is one."""
+    flat = values.reshape(-1)
+    if not flat.size:
+        return None
+    # Two integer maxima, for the positive and the negative values, need no temporary array.
+    limit = _INFINITY.get(flat.dtype)
+    if limit and flat.view(np.int16).max() < limit and flat.view(np.uint16).max() < limit | 0x8000:
+        return None
+    with np.errstate(all="ignore"):
+        finite = np.isfinite(as_float32(flat) if limit else flat)
+    return None if finite.all() else int(finite.argmin())
+
+
+def position(shape: Shape, flat_index: int) -> list[int]:
+    return [int(index) for index in np.unravel_index(flat_index, shape)] if shape else []

@@ -1,0 +1,1 @@
+"""Rules about a ModelBundle and what it refers to."""

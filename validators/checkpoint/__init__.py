@@ -1,0 +1,36 @@
+"""Rules about one checkpoint by itself."""
+
+from draftdock.findings.checks import Check, Results, run_checks
+from draftdock.model.model import Model
+from draftdock.system.progress import Progress, no_progress
+from draftdock.validators.checkpoint import family, files, inventory
+from draftdock.validators.checkpoint.contents import check_contents
+
+
+def check_model(
+    model: Model,
+    scope: str,
+    *,
+    allow_unchecked: bool = False,
+    deep: bool = False,
+    progress: Progress = no_progress,
+) -> Results:
+    """Is the checkpoint sound? Whether it is in the serving layout is another question."""
+    from draftdock.validators.checkpoint import tokenizer
+
+    return (
+        check_weights(model, scope, allow_unchecked=allow_unchecked)
+        + run_checks(tokenizer.CHECKS, model, scope)
+        + check_contents(model, scope, deep, progress)
+    )
+
+
+def check_weights(model: Model, scope: str, *, allow_unchecked: bool = False) -> Results:
+    """The rules that need only the headers and the config."""
+    checks: tuple[Check[Model], ...] = (
+        *files.CHECKS,
+        *family.CHECKS,
+        Check(lambda model: family.inventory_known(model, allow_unchecked), (family.NO_INVENTORY,)),
+        *inventory.CHECKS,
+    )
+    return run_checks(checks, model, scope)

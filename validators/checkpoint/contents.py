@@ -1,0 +1,139 @@
+"""The rules that read every byte: finite weights, and the manifest's checksums."""
+
+from collections.abc import Iterable, Iterator, Mapping
+
+from draftdock.findings import rules
+from draftdock.findings.checks import Check, Results, Skip, run_checks
+from draftdock.findings.finding import DraftdockError, Finding, Rule
+from draftdock.findings.wording import some
+from draftdock.model.manifest import MANIFEST, Manifest, is_sealed, read_manifest
+from draftdock.model.model import Model
+from draftdock.storage.base import Store
+from draftdock.storage.side_files import read_file
+from draftdock.system.progress import Progress, no_progress
+from draftdock.weights.tensors import TensorMeta
+
+NOT_FINITE = Rule(
+    "CKP030",
+    "error",
+    "Every weight is finite, also in bfloat16",
+    why="One NaN or Inf spreads to every logit. It usually means that training diverged or that "
+    "the file is damaged.",
+    fix="Use an earlier checkpoint, or download this one again.",
+)
+CHECKSUM = Rule(
+    "CKP031",
+    "error",
+    "Every file is as the manifest records it",
+    why="The file was damaged or edited after conversion.",
+    fix="Copy the file again, or convert again with --force.",
+)
+HEAD_DIFFERS = Rule(
+    "CKP032",
+    "warning",
+    "A head that the config calls tied equals the embedding",
+    why="Some loaders would replace the stored head with the embedding, and others would not. "
+    "convert keeps the stored head.",
+    fix="If the head was trained by itself, set tie_word_embeddings to false.",
+)
+ZIP_CHECKSUM = Rule(
+    "CKP033",
+    "error",
+    "A PyTorch file's tensors match the checksums that were saved with them",
+    why="torch.load does not verify them, so a damaged download loads and gives wrong weights.",
+    fix="Download or copy the file again.",
+)
+
+
+def check_contents(model: Model, scope: str, deep: bool, progress: Progress) -> Results:
+    store = model.checkpoint.store
+    manifest, damage = None, []
+    try:
+        manifest = read_manifest(store)
+    except DraftdockError as error:
+        if error.finding.unchecked:
+            raise
+        subject, message, hint = error.finding.subject, error.finding.message, error.finding.hint
+        severity = "error" if deep else rules.BAD_MANIFEST.severity
+        damage = [rules.BAD_MANIFEST.finding(subject, message, hint=hint, severity=severity)]
+    checksums: dict[str, str] = {}
+
+    def values(model: Model) -> Iterator[Finding]:
+        if not deep:
+            raise Skip("weight values are read only with --deep")
+        from draftdock.weights.scan import scan
+
+        result = scan(store, model.checkpoint.weights, manifest.files if manifest else (), progress)
+        checksums.update(result.checksums)
+        for bad in result.not_finite[:20]:
+            yield not_finite(store.path(bad.tensor.file), bad.tensor.name, bad.value, bad.position)
+        stored = [t for file in model.checkpoint.weights.files for t in file.tensors.values()]
+        yield from damaged_storages([(store, tensor) for tensor in stored], no_progress)
+        yield from head_differs(model)
+        if not model.checkpoint.weights.complete:
+            raise Skip("some shards could not be read")
+
+    def recorded(model: Model) -> Iterator[Finding]:
+        if not deep:
+            if absent := [n for n in (manifest.files if manifest else ()) if n not in store.files]:
+                message = f"In the manifest, but missing: {some(absent)}"
+                yield CHECKSUM.finding(store.location, message, severity="warning")
+            raise Skip("weight values are read only with --deep")
+        if manifest is None:
+            raise Skip("there is no usable manifest")
+        yield from _compare(store, manifest, checksums)
+        if unlisted := [n for n in model.checkpoint.weights.names if n not in manifest.files]:
+            yield CHECKSUM.finding(store.path(MANIFEST), f"The manifest omits {some(unlisted)}")
+
+    checks: tuple[Check[Model], ...] = (
+        Check(lambda model: damage, (rules.BAD_MANIFEST,)),
+        Check(values, (NOT_FINITE, HEAD_DIFFERS, ZIP_CHECKSUM)),
+        Check(recorded, (CHECKSUM,)),
+    )
+    return run_checks(checks, model, scope)
+
+
+def not_finite(path: str, tensor: str, value: float, position: list[int]) -> Finding:
+    what = {"nan": "NaN", "inf": "Inf", "-inf": "-Inf"}.get(str(value))
+    what = what or f"{value:.8g}, which overflows bfloat16,"
+    message = f"{tensor} has {what} at position {position}"
+    return NOT_FINITE.finding(path, message, tensor=tensor, position=position)
+
+
+def damaged_storages(
+    tensors: Iterable[tuple[Store, TensorMeta]], progress: Progress
+) -> list[Finding]:
+    from draftdock.weights.scan import damaged_tensors
+
+    return [
+        ZIP_CHECKSUM.finding(path, f"{name} fails the checksum that was saved with it", tensor=name)
+        for path, name in damaged_tensors(tensors, progress)[:20]
+    ]
+
+
+def head_differs(model: Model) -> Iterator[Finding]:
+    if not (model.expected and model.architecture and model.config and model.config.tied):
+        return
+    embedding = model.tensors.get(model.architecture.embedding)
+    head = model.tensors.get(model.architecture.head)
+    if embedding and head and embedding.shape == head.shape:
+        from draftdock.weights.scan import same_values
+
+        if not same_values(model.checkpoint.store, embedding, head):
+            message = "The config says tied, but the stored lm_head differs from the embedding"
+            yield HEAD_DIFFERS.finding(model.checkpoint.store.path(head.file), message)
+
+
+def _compare(store: Store, manifest: Manifest, checksums: Mapping[str, str]) -> Iterator[Finding]:
+    if not is_sealed(read_file(store, MANIFEST)):
+        yield CHECKSUM.finding(store.path(MANIFEST), "The manifest fails its own checksum")
+    for name, entry in manifest.files.items():
+        if name not in store.files:
+            problem = "is in the manifest, but missing"
+        elif (size := store.files[name].size) != entry.size:
+            problem = f"has {size:,} bytes; the manifest records {entry.size:,}"
+        elif checksums[name] != entry.crc32c:
+            problem = f"has the checksum {checksums[name]}; the manifest records {entry.crc32c}"
+        else:
+            continue
+        yield CHECKSUM.finding(store.path(name), f"{name} {problem}")

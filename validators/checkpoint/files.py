@@ -1,0 +1,46 @@
+"""Damage to a checkpoint's files, as met while they were read."""
+
+from collections.abc import Iterator
+
+from draftdock.findings import rules
+from draftdock.findings.checks import Check, Skip
+from draftdock.findings.finding import Finding
+from draftdock.model.model import Model
+from draftdock.validators.checkpoint import inventory
+
+# Decided while the files were read, so their findings are already in the model.
+_SIDE_FILE_RULES = (rules.NOT_A_CHECKPOINT, rules.BAD_JSON, rules.UNSUPPORTED_FORMAT)
+_WEIGHT_FILE_RULES = (
+    rules.SHARD_MISSING,
+    rules.BAD_DOWNLOAD,
+    rules.BAD_HEADER,
+    rules.BAD_INDEX,
+    rules.UNSAFE,
+    rules.OVER_LIMIT,
+)
+
+
+def _side_files(model: Model) -> Iterator[Finding]:
+    others = {rule.code for rule in (*_WEIGHT_FILE_RULES, rules.BAD_CONFIG)}
+    yield from (finding for finding in model.findings if finding.code not in others)
+    yield from inventory.unsupported_format(model)
+
+
+def _weight_files(model: Model) -> Iterator[Finding]:
+    codes = {rule.code for rule in _WEIGHT_FILE_RULES}
+    yield from (finding for finding in model.findings if finding.code in codes)
+    if not model.checkpoint.weights.complete:
+        raise Skip("not every weight file could be read")
+
+
+def _config(model: Model) -> Iterator[Finding]:
+    yield from (finding for finding in model.findings if finding.code == rules.BAD_CONFIG.code)
+    if model.config is None:
+        raise Skip("the config could not be read")
+
+
+CHECKS = (
+    Check(_side_files, _SIDE_FILE_RULES),
+    Check(_weight_files, _WEIGHT_FILE_RULES),
+    Check(_config, (rules.BAD_CONFIG,)),
+)

@@ -1,0 +1,200 @@
+"""Every tensor's name, shape and dtype, against the config."""
+
+from collections.abc import Iterator, Mapping
+
+from draftdock.families.quantization import declares_fp8, unsupported_kind
+from draftdock.findings import rules
+from draftdock.findings.checks import Check, Skip
+from draftdock.findings.finding import Finding, Rule
+from draftdock.findings.wording import count, some
+from draftdock.model.model import Model
+from draftdock.weights.tensors import FLOAT_DTYPES, FP8_DTYPES, Shape
+
+TENSOR_MISSING = Rule(
+    "CKP020",
+    "error",
+    "Every tensor that the config calls for is present",
+    why="Engines load such a model, fill the tensor at random and produce garbage.",
+    fix="Download or save the checkpoint again, and check that config.json is this model's.",
+)
+TENSOR_UNEXPECTED = Rule(
+    "CKP021",
+    "error",
+    "Every tensor belongs to the architecture",
+    why="A value head, an adapter or a fused projection changes what the model computes, so it "
+    "is never skipped. The platform's loader also complains of unused tensors.",
+    fix="Save the plain language model without it, or correct config.json if it is another's.",
+)
+WRONG_SHAPE = Rule(
+    "CKP022",
+    "error",
+    "Tensors have the shapes that the config gives",
+    why="The config and the weights describe different models, and loading fails.",
+    fix="Use the config.json that was saved with these weights.",
+)
+NOT_GATHERED = Rule(
+    "CKP023",
+    "error",
+    "Tensors are whole, not one process's share",
+    why="Under ZeRO-3 and FSDP each process holds an empty or flattened share of every tensor.",
+    fix="Save again with gathering: stage3_gather_16bit_weights_on_model_save or "
+    "zero_to_fp32.py for DeepSpeed, FULL_STATE_DICT for FSDP.",
+)
+WRONG_DTYPE = Rule(
+    "CKP024",
+    "error",
+    "Weights are floating point, and FP8 weights have their scales",
+    why="Integers, and FP8 values without the scales that fit them, are not the model's weights.",
+    fix="Use the original bf16, fp16 or fp32 checkpoint, or the FP8 one with its scales and "
+    "its quantization_config.",
+)
+NOT_FP8 = Rule(
+    "CKP025",
+    "warning",
+    "A config that says FP8 has FP8 weights",
+    why="Either the model was dequantised and the key is left over, or the weights were only "
+    "widened and their scales lost. The headers are the same in both cases.",
+    fix="If the model answers well in transformers, remove quantization_config. Otherwise use the "
+    "FP8 checkpoint with its scales.",
+)
+ADAPTER_BESIDE = Rule(
+    "CKP026",
+    "warning",
+    "No adapter lies beside the weights",
+    why="transformers applies such an adapter on loading and serving engines do not, and the "
+    "files do not say whether it is merged already. For convert this is an error.",
+    fix="Pass the folder as --adapter_path too, to merge it. If it is merged or unwanted, move its "
+    "files away or pass --ignore CKP026.",
+)
+_LISTED = 50  # names in a finding's details
+
+
+def unsupported_format(model: Model) -> Iterator[Finding]:
+    """A private layout may be quantised in any way, so only other models are judged."""
+    if model.architecture and model.architecture.private_layout:
+        return
+    formats = {(file.metadata or {}).get("format", "") for file in model.checkpoint.weights.files}
+    if kind := unsupported_kind(model.checkpoint.config or {}, model.tensors, formats):
+        message = f"The checkpoint is {kind[0]}"
+        yield rules.UNSUPPORTED_FORMAT.finding(model.location, message, hint=kind[1])
+
+
+def expected_tensors(model: Model) -> Mapping[str, Shape]:
+    """Raises `Skip` where comparing tensors with the config would mean nothing."""
+    if model.config is None:
+        raise Skip("the config could not be read")
+    if model.expected is None:
+        raise Skip("this architecture's tensors are not known")
+    if not model.tensors and not model.dropped:
+        raise Skip("no weights could be read")
+    return model.expected
+
+
+def _check_tensors(model: Model) -> Iterator[Finding]:
+    expected = expected_tensors(model)
+    if any(unsupported_format(model)):
+        raise Skip("the format is not supported")
+    partial = [
+        f"{name} {list(tensor.shape)}"
+        for name, tensor in model.tensors.items()
+        if "flat_param" in name
+        or (name in expected and tensor.shape == (0,))
+        or (len(tensor.shape) == 1 and len(expected.get(name, ())) > 1)
+    ]
+    if partial:
+        message = f"Saved from ZeRO-3 or FSDP without gathering: {some(partial)}"
+        yield NOT_GATHERED.finding(model.location, message, tensors=partial[:_LISTED])
+        raise Skip("the tensors were not gathered")
+    yield from _unexpected(model, expected)
+    yield from _wrong_shapes(model, expected)
+    yield from _wrong_dtypes(model, expected)
+
+
+def _missing(model: Model) -> Iterator[Finding]:
+    expected = expected_tensors(model)
+    if not model.checkpoint.weights.complete:
+        raise Skip("some shards could not be read")
+    if any(unsupported_format(model)) or any("flat_param" in name for name in model.tensors):
+        raise Skip("the format is not supported")
+    assert model.config
+    assert model.architecture
+    missing = [name for name in expected if name not in model.tensors]
+    pair = {model.architecture.embedding, model.architecture.head}
+    if model.config.tied and pair & set(model.tensors):
+        missing = [name for name in missing if name not in pair]
+    if missing:
+        message = f"{count(len(missing), 'tensor')} missing: {some(missing)}"
+        hint = None
+        if missing == [model.architecture.head]:
+            hint = "If the head was tied in training, set tie_word_embeddings to true. Otherwise "
+            hint += "save the whole model again."
+        yield TENSOR_MISSING.finding(model.location, message, hint=hint, tensors=missing[:_LISTED])
+
+
+def _unexpected(model: Model, expected: Mapping[str, Shape]) -> Iterator[Finding]:
+    if extra := [tensor for name, tensor in model.tensors.items() if name not in expected]:
+        assert model.architecture
+        names = [tensor.name for tensor in extra]
+        hint = None
+        if any("weight_scale" in name for name in names):
+            hint = (
+                "A scale is never dropped. Use the FP8 checkpoint as it was saved, with its config."
+            )
+        elif any("lora_" in name for name in names):
+            hint = "Merge the adapter, or save it by itself and pass it with --adapter_path."
+        yield TENSOR_UNEXPECTED.finding(
+            model.checkpoint.store.path(extra[0].file),
+            f"{count(len(names), 'tensor')} that this {model.architecture.name} config does not "
+            f"have: {some(names)}",
+            hint=hint,
+            tensors=names[:_LISTED],
+        )
+
+
+def _wrong_shapes(model: Model, expected: Mapping[str, Shape]) -> Iterator[Finding]:
+    wrong = {n: t for n, t in model.tensors.items() if t.shape != expected.get(n, t.shape)}
+    if wrong:
+        assert model.architecture
+        name, tensor = next(iter(wrong.items()))
+        message = (
+            f"{name} has shape {list(tensor.shape)}, but the config gives {list(expected[name])}"
+        )
+        message += f" ({len(wrong) - 1:,} more differ)" if len(wrong) > 1 else ""
+        hint = None
+        resized = set(wrong) <= {model.architecture.embedding, model.architecture.head}
+        if resized and tensor.shape and tensor.shape[1:] == expected[name][1:]:
+            hint = (
+                f"If the embedding was resized, set vocab_size to {tensor.shape[0]} in the config."
+            )
+        path = model.checkpoint.store.path(tensor.file)
+        yield WRONG_SHAPE.finding(path, message, hint=hint, tensors=list(wrong)[:_LISTED])
+
+
+def _wrong_dtypes(model: Model, expected: Mapping[str, Shape]) -> Iterator[Finding]:
+    whole = model.checkpoint.weights.complete  # else a scale may be in a shard that is missing
+    wrong = [
+        f"{name} is {tensor.dtype}" + (" with no scale that fits" if fp8 else "")
+        for name, tensor in model.tensors.items()
+        if name in expected and tensor.dtype not in FLOAT_DTYPES and tensor.scale is None
+        if not (fp8 := tensor.dtype in FP8_DTYPES) or whole
+    ]
+    if wrong:
+        yield WRONG_DTYPE.finding(model.location, some(wrong), tensors=wrong[:_LISTED])
+
+
+def _leftovers(model: Model) -> Iterator[Finding]:
+    checkpoint = model.checkpoint
+    if checkpoint.weights.format and "adapter_config.json" in checkpoint.store.files:
+        path = checkpoint.store.path("adapter_config.json")
+        yield ADAPTER_BESIDE.finding(path, "The folder holds a LoRA adapter beside a whole model")
+    floats = all(tensor.dtype in FLOAT_DTYPES for tensor in model.tensors.values())
+    if floats and checkpoint.weights.complete and declares_fp8(checkpoint.config or {}):
+        message = "The config says that the weights are quantised, but none is"
+        yield NOT_FP8.finding(checkpoint.config_path, message)
+
+
+CHECKS = (
+    Check(_leftovers, (NOT_FP8, ADAPTER_BESIDE)),
+    Check(_missing, (TENSOR_MISSING,)),
+    Check(_check_tensors, (TENSOR_UNEXPECTED, WRONG_SHAPE, NOT_GATHERED, WRONG_DTYPE)),
+)

@@ -1,0 +1,222 @@
+"""Rules on one checkpoint's tokenizer."""
+
+from collections.abc import Iterator, Mapping
+
+from draftdock.findings.checks import Check, Skip
+from draftdock.findings.finding import DraftdockError, Finding, Rule, Severity
+from draftdock.findings.wording import command, count, quote, some
+from draftdock.model.checkpoint import GENERATION_CONFIG
+from draftdock.model.model import Model
+from draftdock.tokenizer import rules
+from draftdock.tokenizer.chat import CONVERSATIONS, Rendering, render_chats
+from draftdock.tokenizer.model import Tokenizer
+from draftdock.tokenizer.read import is_tokenizer_file
+from draftdock.tokenizer.stages import inserted_ids
+
+NO_TOKENIZER = Rule(
+    "TOK050",
+    "error",
+    "The checkpoint has a tokenizer",
+    why="Trainers often save only weights. Without a tokenizer nothing says what an id means.",
+    fix="Run convert with --tokenizer_path and the folder of the model that it was trained from.",
+)
+BEYOND_EMBEDDING = Rule(
+    "VOC020",
+    "error",
+    "Every token in use has an embedding row",
+    why="An id without a row crashes the model or reads other memory. A token that is never used, "
+    "such as Gemma 3 1B's image token, does no harm.",
+    fix="Use the tokenizer that the model was trained with (--tokenizer_path), or resize the "
+    "embedding and save the model again.",
+)
+CONFIG_ID_BEYOND = Rule(
+    "VOC021",
+    "error",
+    "The config's BOS, stop and pad ids have embedding rows",
+    why="A model cannot read or produce an id that has no row: it fails to load, or never stops.",
+    fix="Set the id to that of the tokenizer's token, or remove it.",
+)
+FEW_TOKENS = Rule(
+    "VOC022",
+    "warning",
+    "The tokenizer fills most of the embedding",
+    why="Real embeddings are padded by a few percent at most. With tokens for under half of the "
+    "rows, the tokenizer is probably another model's.",
+    fix="Use the tokenizer that the model was trained with (--tokenizer_path).",
+)
+
+_ID_KEYS = {"bos_token_id": "BOS", "eos_token_id": "a stop token", "pad_token_id": "the pad token"}
+
+
+def _tokenizer(model: Model) -> Tokenizer:
+    if model.tokenizer is None:
+        raise Skip("no tokenizer could be read")
+    return model.tokenizer
+
+
+def _rows(model: Model) -> int:
+    if model.embedding_rows is None:
+        raise Skip("the embedding was not found")
+    return model.embedding_rows
+
+
+def _present(model: Model) -> Iterator[Finding]:
+    if model.tokenizer is not None:
+        return
+    for finding in model.findings:
+        if any(map(is_tokenizer_file, finding.subject.split("/")[-2:])):
+            raise Skip("its files are damaged")
+    yield NO_TOKENIZER.finding(
+        model.location,
+        "There is no tokenizer.json, tokenizer.model, tekken.json, or vocab.json with merges.txt",
+    )
+
+
+def _remarks(model: Model) -> Iterator[Finding]:
+    yield from _tokenizer(model).findings
+
+
+def _renderings(tokenizer: Tokenizer) -> Mapping[str, Rendering]:
+    try:
+        return render_chats(tokenizer)
+    except DraftdockError:
+        raise Skip("the chat template's sandbox failed") from None
+
+
+def _use(model: Model, tokenizer: Tokenizer, id: int) -> str | None:
+    """How serving would meet an added token, if it would."""
+    for key, use in _ID_KEYS.items():
+        if id in model.token_ids(key) or id == tokenizer.role_id(key[:3]):
+            return use
+    if any(id in side for side in inserted_ids(tokenizer.post_processor)):
+        return "a token that is added to every text"
+    text = tokenizer.texts[id]
+    if any(text in (chat.text or "") for chat in _renderings(tokenizer).values()):
+        return "a part of the chat template"
+    return None
+
+
+def _within_embedding(model: Model) -> Iterator[Finding]:
+    tokenizer, rows = _tokenizer(model), _rows(model)
+    inserted = [id for side in inserted_ids(tokenizer.post_processor) for id in side if id >= rows]
+    if tokenizer.size <= rows and not inserted:
+        return
+    texts = tokenizer.texts
+    beyond = sorted({id for id in texts if id >= rows}.union(inserted))
+
+    def finding(ids: list[int], what: str, hint: str | None, severity: Severity) -> Finding:
+        named = [f"{quote(texts[id])} (id {id})" if id in texts else f"id {id}" for id in ids[:3]]
+        return BEYOND_EMBEDDING.finding(
+            tokenizer.path,
+            f"The embedding has {count(rows, 'row')}, so none for {some(named + ids[3:])}: {what}",
+            hint=hint,
+            severity=severity,
+            rows=rows,
+            ids=ids[:100],
+        )
+
+    if ordinary := [id for id in beyond if id in texts and id not in tokenizer.added]:
+        yield finding(ordinary, "ordinary text can produce such ids", None, "error")
+        return
+    uses = {id: use for id in beyond if (use := _use(model, tokenizer, id))}
+    if uses:
+        what = f"{'it' if len(uses) == 1 else 'the first'} is {next(iter(uses.values()))}"
+        yield finding(list(uses), what, _align_hint(model), "error")
+    unused = [id for id in beyond if id not in uses]
+    if words := [id for id in unused if not tokenizer.added[id].special]:
+        yield finding(words, "only a prompt that contains such a word fails", None, "info")
+    if marks := [id for id in unused if tokenizer.added[id].special]:
+        hint = "Nothing, unless prompts will contain such a token."
+        yield finding(marks, "text-only serving does not use it", hint, "info")
+
+
+def _fills_embedding(model: Model) -> Iterator[Finding]:
+    tokenizer, rows = _tokenizer(model), _rows(model)
+    if 2 * tokenizer.size < rows:
+        message = (
+            f"The tokenizer has {count(tokenizer.size, 'id')}, but the embedding has {rows:,} rows"
+        )
+        yield FEW_TOKENS.finding(tokenizer.path, message)
+
+
+def _align_hint(model: Model) -> str:
+    """Only added tokens lack rows, so a target's special tokens can replace them."""
+    align = command(
+        *("convert", "--checkpoint_path", model.location),
+        *("--output_path", "OUTPUT", "--align_to", "TARGET"),
+    )
+    return f"Remove the token, or resize the embedding. A draft can take its target's: {align}"
+
+
+def _config_ids(model: Model) -> Iterator[Finding]:
+    rows = _rows(model)
+    checkpoint = model.checkpoint
+    files = {checkpoint.store.path(GENERATION_CONFIG): [checkpoint.generation_config or {}]}
+    if model.config:
+        # Not `text`, whose defaults are for the released sizes and were never stated.
+        nested = model.config.raw.get("text_config")
+        files[checkpoint.config_path] = [model.config.raw, nested if type(nested) is dict else {}]
+    for path, sources in files.items():
+        for key in _ID_KEYS:
+            values = [source.get(key) for source in sources]
+            flat = [id for value in values for id in (value if type(value) is list else [value])]
+            if ids := sorted({id for id in flat if type(id) is int and id >= rows}):
+                added = model.tokenizer and all(id in model.tokenizer.added for id in ids)
+                yield CONFIG_ID_BEYOND.finding(
+                    path,
+                    f"{key} names id {some(ids)}, but the embedding has {count(rows, 'row')}",
+                    hint=_align_hint(model) if added else None,
+                    key=key,
+                    ids=ids[:100],
+                )
+
+
+def _template_renders(model: Model) -> Iterator[Finding]:
+    tokenizer = _tokenizer(model)
+    if not tokenizer.chat_templates:
+        raise Skip("there is no chat template")
+    path = tokenizer.template_path or tokenizer.path
+    try:
+        chats = render_chats(tokenizer)
+    except DraftdockError as error:
+        yield error.finding
+        raise Skip("the chat template's sandbox failed") from None
+    failed = {name: chat for name, chat in chats.items() if chat.text is None}
+    plain = [name for name in chats if not CONVERSATIONS[name]["tools"]]
+    fatal = [chat for chat in failed.values() if chat.over_limit]
+    # Each template must render something. One named tool_use gets the conversations with tools.
+    groups = [plain]
+    if "tool_use" in tokenizer.chat_templates:
+        groups.append([name for name in chats if name not in plain])
+    fatal += [failed[group[0]] for group in groups if failed.keys() >= set(group)]
+    if fatal:
+        message = f"The chat template does not render: {fatal[0].error}"
+        yield rules.BAD_TEMPLATE.finding(path, message, error=fatal[0].error)
+    elif crashed := [name for name, chat in failed.items() if not chat.refused]:
+        # Many templates expect tool calls in a shape of their own, which says little about them.
+        error_text = failed[crashed[0]].error
+        yield rules.BAD_TEMPLATE.finding(
+            path,
+            f"The chat template fails on the conversation {quote(crashed[0])}: {error_text}",
+            severity="warning" if crashed[0] in plain else "info",
+            error=error_text,
+            conversations=crashed,
+        )
+
+
+_READING_RULES = (
+    rules.MISPLACED_TOKEN,
+    rules.WRONG_CLASS,
+    rules.BOS_CONFLICT,
+    rules.SPACE_CONFLICT,
+    rules.ASSUMED_SPECIALS,
+    rules.NOT_UTF8,
+)
+CHECKS: tuple[Check[Model], ...] = (
+    Check(_present, (NO_TOKENIZER,)),
+    Check(_remarks, _READING_RULES),
+    Check(_within_embedding, (BEYOND_EMBEDDING,)),
+    Check(_fills_embedding, (FEW_TOKENS,)),
+    Check(_config_ids, (CONFIG_ID_BEYOND,)),
+    Check(_template_renders, (rules.BAD_TEMPLATE, rules.NO_SANDBOX)),
+)

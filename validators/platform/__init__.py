@@ -1,0 +1,1 @@
+"""Rules about what the platform loads and serves."""

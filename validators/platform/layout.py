@@ -1,0 +1,183 @@
+"""Whether a checkpoint is in the layout that the platform loads."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+
+from draftdock.families.base import Config
+from draftdock.families.rope import portable_keys
+from draftdock.findings.checks import Check, Results, Skip, run_checks
+from draftdock.findings.finding import Finding, Rule
+from draftdock.findings.wording import command, count, some
+from draftdock.model.model import Model
+from draftdock.storage import Store, is_remote
+from draftdock.weights.discovery import is_standard_weights_name
+from draftdock.weights.tensors import FLOAT_DTYPES
+
+_LOADED_JSON = ("config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json")
+_CONVERT = "Run draftdock convert on the checkpoint."
+TIED_HEAD = Rule(
+    "LAY001",
+    "error",
+    "The head is a tensor of its own",
+    why="The platform's hardware does not share weights, so it needs lm_head.weight stored and "
+    "tie_word_embeddings false.",
+    fix=_CONVERT,
+)
+NOT_BF16 = Rule(
+    "LAY002",
+    "error",
+    "The weights are bfloat16",
+    why="The platform runs in bfloat16.",
+    fix=_CONVERT,
+)
+NOT_SAFETENSORS = Rule(
+    "LAY003",
+    "error",
+    "The weights are standard safetensors files",
+    why="The platform's loader opens model.safetensors or its index, and no pickle.",
+    fix=_CONVERT,
+)
+OTHER_NAMES = Rule(
+    "LAY004",
+    "error",
+    "Tensors have the standard names, and there are no others",
+    why="The platform's loader complains of missing and of unused tensors.",
+    fix=_CONVERT,
+)
+FP8_WEIGHTS = Rule(
+    "LAY005",
+    "warning",
+    "The weights are not FP8",
+    why="The platform serves FP8 in a private layout. draftdock can only dequantise to bfloat16.",
+    fix=_CONVERT,
+)
+NEW_ROPE_KEYS = Rule(
+    "LAY006",
+    "error",
+    "transformers 4 reads the config's RoPE settings",
+    why="The platform's tools use transformers 4, which ignores rope_parameters and silently "
+    "takes its defaults. The model then loads, and answers badly.",
+    fix=_CONVERT,
+)
+OTHER_SETTINGS = Rule(
+    "LAY007",
+    "warning",
+    "The side files are as the platform's tools expect them",
+    why="Trainers leave use_cache off, and transformers 4.45 misses what newer versions moved.",
+    fix=_CONVERT,
+)
+
+
+def check_layout(model: Model, scope: str, *, required: bool = True) -> Results:
+    """With `required` off, the findings only inform."""
+    source = model.location
+    output = model.checkpoint.store.location.rstrip("/")
+    output = output.rpartition("/")[2].partition("@")[0] if is_remote(source) else output
+    output = "../converted" if output in (".", "..") else f"{output}-converted"
+    hint = command("convert", "--checkpoint_path", source, "--output_path", output)
+    results = run_checks(_CHECKS, model, scope)
+    findings = [replace(f, hint=hint if model.expected else "") for f in results.findings]
+    if not required:
+        findings = [replace(finding, severity="info") for finding in findings]
+    return replace(results, findings=tuple(findings))
+
+
+def _config(model: Model) -> Config:
+    if model.architecture and model.architecture.private_layout:
+        raise Skip("this family's serving layout is private")
+    if model.config is None:
+        raise Skip("the config could not be read")
+    if model.expected is None:
+        raise Skip("this architecture's serving layout is not known")
+    return model.config
+
+
+def _head(model: Model) -> Iterator[Finding]:
+    if _config(model).tied:
+        yield TIED_HEAD.finding(model.checkpoint.config_path, "The head is tied to the embedding")
+
+
+def _tensors(model: Model) -> Iterator[Finding]:
+    _config(model)
+    if not model.tensors:
+        raise Skip("no weights could be read")
+    dtypes = Counter(t.dtype for t in model.tensors.values() if t.dtype in FLOAT_DTYPES - {"BF16"})
+    if dtypes:
+        found = " and ".join(f"{count(n, 'tensor')} in {dtype}" for dtype, n in dtypes.items())
+        yield NOT_BF16.finding(model.location, f"Not bfloat16: {found}")
+    scaled = sum(tensor.scale is not None for tensor in model.tensors.values())
+    if scaled:
+        yield FP8_WEIGHTS.finding(model.location, f"FP8 with scales: {count(scaled, 'tensor')}")
+    if renamed := [tensor.name for name, tensor in model.tensors.items() if tensor.name != name]:
+        yield OTHER_NAMES.finding(model.location, f"Names that are not standard: {some(renamed)}")
+    if unused := [name for name in model.dropped if not (scaled and "scale" in name)]:
+        yield OTHER_NAMES.finding(model.location, f"Tensors that are not used: {some(unused)}")
+
+
+def _files(model: Model) -> Iterator[Finding]:
+    _config(model)
+    weights, store = model.checkpoint.weights, model.checkpoint.store
+    if not weights.names:
+        raise Skip("no weights could be read")
+    standard = {name for name in store.files if is_standard_weights_name(name)}
+    if weights.format == "pytorch":
+        problem = "The weights are a PyTorch pickle"
+    elif not standard & {*weights.names, weights.index} and weights.complete:
+        problem = f"The platform does not look for {weights.names[0]}"
+    elif store.chosen_file and standard - {*weights.names, weights.index}:
+        problem = "The platform would load the folder's other weights, not this file"
+    elif not weights.index_has_metadata:
+        problem = 'The index has no "metadata" object, which transformers needs'
+    else:
+        return
+    yield NOT_SAFETENSORS.finding(store.path(weights.names[0]), problem)
+
+
+def _rope(model: Model) -> Iterator[Finding]:
+    config = _config(model)
+    assert model.architecture
+    old_keys = {key: value for key, value in config.text.items() if key != "rope_parameters"}
+    if isinstance(scaling := old_keys.get("rope_scaling"), dict):
+        old_keys["rope_scaling"] = {k: v for k, v in scaling.items() if k != "rope_theta"}
+    meant = portable_keys(config, model.architecture)
+    seen = portable_keys(replace(config, text=old_keys), model.architecture)
+    if lost := [key for key in meant if key != "rope_parameters" and meant[key] != seen[key]]:
+        message = f"transformers 4 would miss {' and '.join(lost)}, given only in rope_parameters"
+        yield NEW_ROPE_KEYS.finding(model.checkpoint.config_path, message)
+
+
+def _settings(model: Model) -> Iterator[Finding]:
+    config, checkpoint = _config(model), model.checkpoint
+    problems = []
+    if config.text.get("use_cache") is False:
+        problems.append("use_cache is false")
+    dtype = config.raw.get("torch_dtype") or config.raw.get("dtype") or "bfloat16"
+    if dtype != "bfloat16" and all(tensor.dtype == "BF16" for tensor in model.tensors.values()):
+        problems.append("the config's dtype is not bfloat16, though the weights are")
+    if config.raw.get("quantization_config") and not any(t.scale for t in model.tensors.values()):
+        problems.append("the config has a quantization_config")
+    if any(f.metadata is not None and "format" not in f.metadata for f in checkpoint.weights.files):
+        problems.append('a shard lacks the metadata {"format": "pt"}')
+    if model.tokenizer and "tokenizer.json" not in checkpoint.store.files:
+        problems.append("there is no tokenizer.json")
+    names = (*_LOADED_JSON, checkpoint.weights.index or "")
+    if marked := [name for name in names if _is_not_plain_utf8(checkpoint.store, name)]:
+        problems.append(f"loaders fail on UTF-16 or a byte-order mark, as in {some(marked)}")
+    if problems:
+        yield OTHER_SETTINGS.finding(model.location, f"For serving, {'; '.join(problems)}")
+
+
+def _is_not_plain_utf8(store: Store, name: str) -> bool:
+    size = store.files[name].size if name in store.files else 0
+    return size >= 4 and json.detect_encoding(store.read(name, 0, 4)) != "utf-8"
+
+
+_CHECKS = (
+    Check(_head, (TIED_HEAD,)),
+    Check(_tensors, (NOT_BF16, OTHER_NAMES, FP8_WEIGHTS)),
+    Check(_files, (NOT_SAFETENSORS,)),
+    Check(_rope, (NEW_ROPE_KEYS,)),
+    Check(_settings, (OTHER_SETTINGS,)),
+)

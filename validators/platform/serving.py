@@ -1,0 +1,256 @@
+"""Rules that judge a pair by the serving metadata, and the length that it is served at."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import NamedTuple
+
+from draftdock.families.base import Family
+from draftdock.families.registry import all_families, normal_name
+from draftdock.findings.checks import Check, Results, Skip, run_checks
+from draftdock.findings.finding import Finding, Rule
+from draftdock.findings.wording import count, nearest, quote, some
+from draftdock.kube.profiles import SPECULATIVE_DECODING, coverage, describe_slots
+from draftdock.model.model import Model
+from draftdock.serving import rules
+from draftdock.serving.families import extra_families
+from draftdock.serving.format import FamilyFacts, embedded
+from draftdock.serving.load import Serving
+from draftdock.validators.platform.listing import Listing, family_names, known_profiles
+
+NOT_SERVED = Rule(
+    "SRV020",
+    "warning",
+    "The server lists the target",
+    why="It may not be deployed yet, or go by another name. Its served length then comes from "
+    "its config and the embedded data. A draft is not routable, so it is normally absent.",
+    fix="Pass the name that requests use as --serving_name, or the length as --max_seq_len.",
+)
+UNLISTED_SIZE = Rule(
+    "SRV021",
+    "warning",
+    "The serving metadata lists the model's size",
+    why="The platform runs programs compiled for exact shapes, so a sound checkpoint of another "
+    "size may have nothing to run on. A listed size with no known build is only a remark.",
+    fix="Look for a ModelProfile of this size. If there is one, add the family to a file from "
+    "`draftdock metadata export`, and pass that as --server.",
+)
+NOT_SPECULATIVE = Rule(
+    "SRV022",
+    "error",
+    "The target's profile supports speculative decoding",
+    why="A target only uses a draft if its ModelProfile lists speculative_decoding in "
+    "spec.features. Without --target_profile this is a warning, or a remark if it rests on the "
+    "embedded data.",
+    fix="Choose a profile that has the feature; `draftdock bundle pairs` lists them.",
+)
+NOT_COVERED = Rule(
+    "SRV023",
+    "warning",
+    "The draft is compiled for the target's lengths and batch sizes",
+    why="The earlier Bundle format needed a draft build for each of the target's. That may no "
+    "longer hold, so a gap is never an error, and only a remark unless both profiles are named.",
+    fix="Choose a draft profile with more builds, or limit the pair to the covered tiers with "
+    "`experts` in the bundle.",
+)
+OTHER_PROFILE = Rule(
+    "SRV024",
+    "warning",
+    "A named profile is for its checkpoint's size",
+    why="The operator does not compare a checkpoint with its profile's model_arch, so a mix-up "
+    "only shows when the model is loaded.",
+    fix="Name the profile of this checkpoint's size.",
+)
+OTHER_SERVED = Rule(
+    "SRV025",
+    "warning",
+    "The serving name is one of the target's size",
+    why="The served length is taken from the named model. That of another model can let a draft "
+    "with too short a context pass.",
+    fix="Pass the target's own name as --serving_name, or the length as --max_seq_len.",
+)
+
+
+class ServedLength(NamedTuple):
+    tokens: int | None
+    source: str
+
+
+def served_length(
+    serving: Serving,
+    target: Model,
+    *,
+    max_seq_len: int | None = None,
+    serving_name: str | None = None,
+    target_profile: str | None = None,
+) -> ServedLength:
+    """The length that the draft must reach, and the words that say where it came from."""
+    if max_seq_len:
+        return ServedLength(max_seq_len, "--max_seq_len")
+    side = Listing(serving, "target", target, target_profile)
+    if (profile := side.named_profile) and profile.max_sequence_length:
+        return ServedLength(profile.max_sequence_length, f"the profile {profile.name}")
+    if stated := [each for each in side.served(serving_name) if each.context_length]:
+        # Which of several is meant is unknown, and only the longest cannot pass a short draft.
+        longest = max(stated, key=lambda each: each.context_length or 0)
+        source = f"{longest.name} on the server"
+        if len({each.context_length for each in stated}) > 1:
+            source += f", the longest of {len(stated)} of this size; --serving_name picks one"
+        return ServedLength(longest.context_length, source)
+    own = target.config.context_length if target.config else None
+    limit = side.facts.max_sequence_length
+    if limit and target.family and (own is None or limit.value < own):
+        usual = embedded().families.get(target.family.name, FamilyFacts()).max_sequence_length
+        maximum = "embedded maximum" if limit == usual else "maximum"
+        source = f"the {maximum} for {target.family.name}, from {limit.source}, {limit.date}"
+        return ServedLength(limit.value, source)
+    return ServedLength(own, "the target's config")
+
+
+def check_listed(serving: Serving, model: Model, scope: str) -> Results:
+    """Is one checkpoint's size in the metadata?"""
+    return run_checks([Check(_listed, (UNLISTED_SIZE,))], Listing(serving, scope, model), scope)
+
+
+def check_serving(
+    serving: Serving,
+    target: Model,
+    draft: Model,
+    *,
+    serving_name: str | None = None,
+    target_profile: str | None = None,
+    draft_profile: str | None = None,
+    max_seq_len: int | None = None,
+) -> Results:
+    """Every SRV rule on a pair. Builds beyond `max_seq_len` need not be covered."""
+    of_target = Listing(serving, "target", target, target_profile)
+    of_draft = Listing(serving, "draft", draft, draft_profile)
+    each = [Check(_listed, (UNLISTED_SIZE,)), Check(_named, (rules.UNKNOWN_PROFILE, OTHER_PROFILE))]
+    target_only = [
+        Check(partial(_served, serving_name=serving_name), (NOT_SERVED, OTHER_SERVED)),
+        Check(_speculative, (NOT_SPECULATIVE,)),
+    ]
+    covered = Check(partial(_covered, draft=of_draft, up_to=max_seq_len), (NOT_COVERED,))
+    return (
+        run_checks(each + target_only, of_target, "target")
+        + run_checks(each, of_draft, "draft")
+        + run_checks([covered], of_target, "pair")
+    )
+
+
+def _listed(side: Listing) -> Iterator[Finding]:
+    model = side.model
+    if not model.config:
+        raise Skip("it needs the config")
+    if side.site_profiles:
+        return
+    if not side.facts.shapes or not model.family:
+        shapes = model.config.shapes
+        size = ""
+        if shapes:
+            size = f" ({count(shapes.num_hidden_layers, 'layer')} of {shapes.hidden_size:,})"
+        message = f"The serving metadata lists no model of the {side.role}'s size{size}"
+        yield UNLISTED_SIZE.finding(model.location, message)
+    elif not (side.facts.configurations or side.facts.max_sequence_length or side.served(None)):
+        message = f"The serving metadata knows of no compiled build of {model.family.name}"
+        yield UNLISTED_SIZE.finding(model.location, message, severity="info")
+
+
+def _served(side: Listing, serving_name: str | None) -> Iterator[Finding]:
+    listed = side.serving.metadata.models
+    if not listed:
+        raise Skip("the serving metadata has no list of models")
+    if side.served(serving_name):
+        other = _family_called(side.serving, serving_name or "")
+        if other and side.model.config and other.shapes != side.model.config.shapes:
+            message = f"{serving_name} is a name of {other.name}, but the target has other shapes"
+            yield OTHER_SERVED.finding(side.model.location, message)
+        return
+    names = [each.name for each in listed.value]
+    if serving_name:
+        wanted = f"no model named {quote(serving_name)}"
+    elif side.model.family:
+        wanted = f"no model of the target's family, {side.model.family.name}"
+    else:
+        wanted = "no model that the target can be matched with, as its size has no name"
+    guesses = [each.name for each in listed.value if each.resource_name == serving_name]
+    spelling = {name.lower(): name for name in names}
+    guesses += [spelling[near] for near in nearest((serving_name or "").lower(), spelling, 1)]
+    yield NOT_SERVED.finding(
+        listed.source,
+        f"The server lists {wanted}. " + (f"It has {some(names, 8)}" if names else "It is empty"),
+        hint=(f"Did you mean {guesses[0]}? " if guesses else "") + NOT_SERVED.fix,
+        served=names,
+    )
+
+
+def _family_called(serving: Serving, name: str) -> Family | None:
+    key, families = normal_name(name), all_families(extra_families(serving.metadata))
+    return next((family for family in families if key in family_names(serving, family)), None)
+
+
+def _named(side: Listing) -> Iterator[Finding]:
+    if not side.profile_name:
+        raise Skip(f"no --{side.role}_profile was given")
+    if not (profile := side.named_profile):
+        close = nearest(side.profile_name, known_profiles(side.serving), 1)
+        yield rules.UNKNOWN_PROFILE.finding(
+            side.serving.server,
+            f"The serving metadata has no profile {quote(side.profile_name)}. "
+            f"It has {some(sorted(known_profiles(side.serving)), 8) or 'none'}",
+            hint="".join(f"Did you mean {name}? " for name in close) + rules.UNKNOWN_PROFILE.fix,
+        )
+        raise Skip("the profile is unknown")
+    built_for = _family_called(side.serving, profile.model_arch)
+    if not built_for or not side.model.config:
+        raise Skip("it needs the config, and a model_arch that names a known family")
+    if built_for.shapes != side.model.config.shapes:
+        actual = side.model.family.name if side.model.family else "of another size"
+        message = f"The profile {profile.name} is for {built_for.name}, but the {side.role} is "
+        yield OTHER_PROFILE.finding(side.model.location, message + actual)
+
+
+def _speculative(target: Listing) -> Iterator[Finding]:
+    if not (profiles := target.candidates):
+        raise Skip("no profile or build of the target is known")
+    if any(profile.speculative for profile in profiles):
+        return
+    names, server = some([profile.name for profile in profiles]), target.serving.server
+    if target.profile_name:
+        able = [profile.name for profile in target.site_profiles if profile.speculative]
+        message = f"The target's profile {names} does not list {SPECULATIVE_DECODING}"
+        hint = f"Use {some(able)} instead." if able else None
+        yield NOT_SPECULATIVE.finding(server, message, hint=hint)
+    elif target.site_profiles:
+        message = f"No profile of the target's size lists {SPECULATIVE_DECODING} ({names})"
+        yield NOT_SPECULATIVE.finding(server, message, severity="warning")
+    else:
+        message = f"No known build of {names} is a speculative target{_basis(target)}"
+        yield NOT_SPECULATIVE.finding(server, message, severity="info")
+
+
+def _covered(target: Listing, draft: Listing, up_to: int | None) -> Iterator[Finding]:
+    compared = [
+        (result, of_target, of_draft)
+        for of_target in target.candidates
+        for of_draft in draft.candidates
+        if of_target.speculative and (result := coverage(of_target, of_draft, up_to=up_to)).known
+    ]
+    if not compared:
+        raise Skip("it needs the target's speculative builds and the draft's builds")
+    result, of_target, of_draft = min(compared, key=lambda each: len(each[0].missing))
+    if result.missing:
+        yield NOT_COVERED.finding(
+            "pair",
+            f"{of_draft.name} covers {len(result.needed) - len(result.missing)} of the "
+            f"{count(len(result.needed), 'speculative build')} of {of_target.name}{_basis(draft)}. "
+            f"It lacks {describe_slots(result.missing)}",
+            severity="warning" if target.profile_name and draft.profile_name else "info",
+            needed=len(result.needed),
+            missing=[slot._asdict() for slot in result.missing],
+        )
+
+
+def _basis(side: Listing) -> str:
+    by_profile = side.profile_name or side.site_profiles
+    fact = side.serving.metadata.profiles if by_profile else side.facts.configurations
+    return f" (from {fact.source}, {fact.date})" if fact else ""
