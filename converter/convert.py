@@ -74,6 +74,8 @@ def convert(
         align_to=align_to,
         extra_families=families,
     )
+    if isinstance(source, tuple):
+        return _refusal((*serving.findings, *source), policy)
     inputs = [opened.checkpoint.store, *source.other_inputs]
     refuse_overlap(output, shown, inputs + ([open_store(tokenizer_path)] if tokenizer_path else []))
     findings = (*serving.findings, *source.findings)

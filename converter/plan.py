@@ -17,7 +17,7 @@ from draftdock.model.description import architecture_name
 from draftdock.model.manifest import Change, FileEntry, Manifest, read_manifest
 from draftdock.storage import checksum
 from draftdock.system.jsonfile import dump_json
-from draftdock.weights.discovery import INDEX
+from draftdock.weights.filenames import INDEX
 from draftdock.weights.safetensors import bf16_header
 
 
@@ -146,7 +146,6 @@ def _tensor_changes(source: Source) -> Iterator[Change]:
             yield Change(kind, wording.format(count(len(names), "tensor")), {"tensors": names})
     own = {n: t for n, t in stored.items() if recipes[n].store is model.checkpoint.store}
     architecture = model.architecture
-    assert architecture is not None
     if stored[architecture.embedding] is stored[architecture.head]:
         yield Change("untie", "Stored the tied embedding and head as two tensors")
         own = {n: t for n, t in own.items() if n not in (architecture.embedding, architecture.head)}

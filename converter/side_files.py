@@ -11,12 +11,12 @@ from draftdock.converter.source import Source
 from draftdock.families.rope import portable_keys
 from draftdock.findings.finding import Finding
 from draftdock.findings.wording import some
-from draftdock.model.checkpoint import CONFIG, GENERATION_CONFIG, LICENCE_NAME
 from draftdock.model.manifest import Change
 from draftdock.storage.base import Store
 from draftdock.storage.side_files import read_file, read_object
 from draftdock.system.jsonfile import dump_json
 from draftdock.tokenizer.write import tokenizer_files
+from draftdock.weights.filenames import CONFIG, GENERATION_CONFIG, LICENCE
 
 _DROPPED_KEYS = ("auto_map", "quantization_config", "compression_config")
 _LICENCE_WORDS = re.compile(rb"licen[cs]e|copyright|policy|terms|permission", re.IGNORECASE)
@@ -38,7 +38,6 @@ class SideFiles:
 
 def side_files(source: Source) -> SideFiles:
     model, store = source.model, source.model.checkpoint.store
-    assert model.architecture is not None
     config = _config(source)
     left = []
 
@@ -58,7 +57,7 @@ def side_files(source: Source) -> SideFiles:
                 contents[name] = dump_json(_updated(document, {"auto_map": None}))
             else:
                 left.append(name)
-    for name in filter(LICENCE_NAME.fullmatch, store.files):
+    for name in filter(LICENCE.fullmatch, store.files):
         if (text := _licence(store, name)) is None:
             left.append(name)
         else:
@@ -75,8 +74,6 @@ def side_files(source: Source) -> SideFiles:
 def _config(source: Source) -> dict[str, Any]:
     """Defaults are spelt out, since each version of each loader has its own."""
     config, architecture = source.model.config, source.model.architecture
-    assert config is not None
-    assert architecture is not None
     serving = {"tie_word_embeddings": False, "torch_dtype": "bfloat16", "dtype": "bfloat16"}
     text = {
         **{key: value for key, value in config.text.items() if key not in _DROPPED_KEYS},

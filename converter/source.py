@@ -13,7 +13,7 @@ from draftdock.findings.wording import count, quote
 from draftdock.model.description import architecture_name
 from draftdock.model.loading import open_model
 from draftdock.model.manifest import Change
-from draftdock.model.model import Model
+from draftdock.model.model import ModelWeights, PartialModel
 from draftdock.storage import Location, Store
 from draftdock.tokenizer.read import read_tokenizer
 from draftdock.validators.checkpoint import check_weights, family, inventory, tokenizer
@@ -24,7 +24,7 @@ _SCOPE = "source"
 
 @dataclass(frozen=True)
 class Source:
-    model: Model
+    model: ModelWeights
     findings: tuple[Finding, ...]
     recipes: Mapping[str, Recipe] = field(default_factory=dict)  # empty if the weights are unsound
     changes: tuple[Change, ...] = ()  # those of the adapter and the alignment
@@ -34,15 +34,22 @@ class Source:
 
 
 def read_source(
-    model: Model,
+    model: PartialModel,
     *,
     adapter_path: Location | None,
     own_tokenizer: bool,
     align_to: Location | None,
     extra_families: Sequence[Family],
-) -> Source:
-    """Check a model by `inspect`'s rules. With `own_tokenizer`, an adapter's is not preferred."""
+) -> Source | tuple[Finding, ...]:
+    """The source as checked by `inspect`'s rules, or only findings if its architecture is unknown.
+
+    With `own_tokenizer`, an adapter's is not preferred.
+    """
     findings = [*_as_refusal(model, check_weights(model, _SCOPE).findings)]
+    if not isinstance(model, ModelWeights):
+        if model.checkpoint.weights.format and not adapter_path:
+            findings += run_checks(tokenizer.CHECKS, model, _SCOPE).findings
+        return _judge_adapter_beside(findings, bool(adapter_path))
     source = Source(model, tuple(findings))
     if not any(finding.severity == "error" for finding in findings):
         source = Source(model, (*findings, *head_differs(model)), _plain_recipes(model))
@@ -57,7 +64,7 @@ def read_source(
     return source
 
 
-def _as_refusal(model: Model, findings: Sequence[Finding]) -> Iterator[Finding]:
+def _as_refusal(model: PartialModel, findings: Sequence[Finding]) -> Iterator[Finding]:
     """What `inspect` could not check, `convert` knows that it cannot do."""
     for finding in findings:
         if finding.code == family.NO_INVENTORY.code:
@@ -78,10 +85,10 @@ def _judge_adapter_beside(findings: Sequence[Finding], merging: bool) -> tuple[F
     return tuple(replace(f, severity="error") if f.code == code else f for f in findings)
 
 
-def _plain_recipes(model: Model) -> dict[str, Recipe]:
+def _plain_recipes(model: ModelWeights) -> dict[str, Recipe]:
     """A tensor that is absent from a sound checkpoint is one of a tied pair."""
     shared = model.embedding
-    if model.expected is None or shared is None:
+    if shared is None:
         return {}
     store = model.checkpoint.store
     return {
@@ -95,8 +102,6 @@ def _with_adapter(source: Source, path: Location, own_tokenizer: bool) -> Source
 
     model = source.model
     architecture, config = model.architecture, model.config
-    assert architecture is not None
-    assert config is not None
     adapter = open_adapter(path)
     recipes, findings = merge(source.recipes, adapter, architecture, config.tied)
     updated = sum(recipe.update is not None for recipe in recipes.values())
@@ -115,8 +120,9 @@ def _with_adapter(source: Source, path: Location, own_tokenizer: bool) -> Source
         config=replace(config, vocab_size=embedding.shape[0]),
         tensors={name: recipe.source for name, recipe in recipes.items()},
         expected={name: recipe.shape for name, recipe in recipes.items()},
-        tokenizer=trained or model.tokenizer,
     )
+    if trained:
+        model = model.with_tokenizer(trained)
     return replace(
         source,
         model=model,
@@ -127,7 +133,7 @@ def _with_adapter(source: Source, path: Location, own_tokenizer: bool) -> Source
     )
 
 
-def _aligned(source: Source, target: Model) -> Source:
+def _aligned(source: Source, target: PartialModel) -> Source:
     from draftdock.converter.transforms.align import align
 
     try:
@@ -135,13 +141,12 @@ def _aligned(source: Source, target: Model) -> Source:
     except DraftdockError as error:
         return replace(source, findings=source.findings + error.findings, recipes={})
     architecture = source.model.architecture
-    assert architecture is not None
     recipes = dict(source.recipes)
     for name in (architecture.embedding, architecture.head):
         shape = (alignment.rows, *recipes[name].shape[1:])
         recipes[name] = replace(recipes[name], shape=shape, mean_of_rows=alignment.real_rows)
     return Source(
-        model=replace(source.model, tokenizer=alignment.tokenizer),
+        model=source.model.with_tokenizer(alignment.tokenizer),
         findings=tuple(f for f in source.findings if f.code not in alignment.cured),
         recipes=recipes,
         changes=source.changes + alignment.changes,

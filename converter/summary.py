@@ -6,12 +6,12 @@ from draftdock.converter.output.execution import Ending, Run
 from draftdock.findings.report import Report
 from draftdock.findings.wording import command, count, size
 from draftdock.model.description import describe, one_line
-from draftdock.model.model import Model
+from draftdock.model.model import PartialModel
 from draftdock.storage import Location
 
 
 def conversion_report(
-    model: Model, run: Run, ending: Ending, aligned_to: Location | None
+    model: PartialModel, run: Run, ending: Ending, aligned_to: Location | None
 ) -> Report:
     plan, planned = run.plan, ending.status == "planned"
     total = sum(plan.sizes.values())

@@ -8,11 +8,12 @@ from draftdock.converter import rules
 from draftdock.converter.plan import Plan
 from draftdock.findings.finding import DraftdockError
 from draftdock.findings.wording import some
-from draftdock.model.manifest import MANIFEST, Manifest, is_sealed, read_manifest
+from draftdock.model.manifest import Manifest, is_sealed, read_manifest
 from draftdock.storage import checksum
 from draftdock.storage.base import Store
 from draftdock.storage.local import LocalStore
 from draftdock.storage.side_files import read_file
+from draftdock.weights.filenames import MANIFEST
 
 WORK = ".draftdock-work"
 _LITTER = (WORK, "lost+found", ".DS_Store", "._", ".nfs", ".fuse_hidden", ".snapshot")

@@ -6,10 +6,9 @@ from pathlib import Path
 from draftdock.converter.output.destination import WORK, earlier_output
 from draftdock.converter.output.staging import PUBLISHING, Stage
 from draftdock.converter.plan import Plan
-from draftdock.model.checkpoint import CONFIG
-from draftdock.model.manifest import MANIFEST, Manifest, encode_manifest
+from draftdock.model.manifest import Manifest, encode_manifest
 from draftdock.system.files import sync_folder
-from draftdock.weights.discovery import INDEX
+from draftdock.weights.filenames import CONFIG, INDEX, MANIFEST
 
 _LAST = (MANIFEST, CONFIG, INDEX)  # in this order; the index is what makes a folder loadable
 

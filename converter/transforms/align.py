@@ -7,7 +7,7 @@ from typing import Any
 from draftdock.findings.finding import DraftdockError
 from draftdock.findings.wording import count
 from draftdock.model.manifest import Change
-from draftdock.model.model import Model
+from draftdock.model.model import PartialModel
 from draftdock.tokenizer.model import Tokenizer
 from draftdock.tokenizer.stages import inserted_ids
 from draftdock.validators.pair import Pair, alignment, check_tokenizers
@@ -28,7 +28,7 @@ class Alignment:
     cured: frozenset[str]  # codes of the source's findings that must not block the conversion
 
 
-def align(draft: Model, target: Model) -> Alignment:
+def align(draft: PartialModel, target: PartialModel) -> Alignment:
     """Plan the repair, or raise with every reason why it would only hide a mismatch."""
     pair = Pair(target, draft)
     if reasons := alignment.obstacles(pair, check_tokenizers(target, draft).findings):
@@ -68,7 +68,7 @@ def align(draft: Model, target: Model) -> Alignment:
     )
 
 
-def _settings(model: Model) -> dict[str, Any]:
+def _settings(model: PartialModel) -> dict[str, Any]:
     """The config's keys, with the language model's own where the top level is silent."""
     if model.config is None:
         return {}

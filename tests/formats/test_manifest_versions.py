@@ -3,8 +3,9 @@
 import shutil
 from pathlib import Path
 
-from draftdock.model.manifest import FORMAT_VERSION, MANIFEST, is_sealed, read_manifest
+from draftdock.model.manifest import FORMAT_VERSION, is_sealed, read_manifest
 from draftdock.storage import open_store
+from draftdock.weights.filenames import MANIFEST
 
 
 def test_every_version_of_the_manifest_opens_whole(tmp_path):

@@ -1,14 +1,14 @@
 """Rules about one checkpoint by itself."""
 
 from draftdock.findings.checks import Check, Results, run_checks
-from draftdock.model.model import Model
+from draftdock.model.model import PartialModel
 from draftdock.system.progress import Progress, no_progress
 from draftdock.validators.checkpoint import family, files, inventory
 from draftdock.validators.checkpoint.contents import check_contents
 
 
 def check_model(
-    model: Model,
+    model: PartialModel,
     scope: str,
     *,
     allow_unchecked: bool = False,
@@ -25,9 +25,9 @@ def check_model(
     )
 
 
-def check_weights(model: Model, scope: str, *, allow_unchecked: bool = False) -> Results:
+def check_weights(model: PartialModel, scope: str, *, allow_unchecked: bool = False) -> Results:
     """The rules that need only the headers and the config."""
-    checks: tuple[Check[Model], ...] = (
+    checks: tuple[Check[PartialModel], ...] = (
         *files.CHECKS,
         *family.CHECKS,
         Check(lambda model: family.inventory_known(model, allow_unchecked), (family.NO_INVENTORY,)),

@@ -6,11 +6,12 @@ from draftdock.findings import rules
 from draftdock.findings.checks import Check, Results, Skip, run_checks
 from draftdock.findings.finding import DraftdockError, Finding, Rule
 from draftdock.findings.wording import some
-from draftdock.model.manifest import MANIFEST, Manifest, is_sealed, read_manifest
-from draftdock.model.model import Model
+from draftdock.model.manifest import Manifest, is_sealed, read_manifest
+from draftdock.model.model import ModelWeights, PartialModel
 from draftdock.storage.base import Store
 from draftdock.storage.side_files import read_file
 from draftdock.system.progress import Progress, no_progress
+from draftdock.weights.filenames import MANIFEST
 from draftdock.weights.tensors import TensorMeta
 
 NOT_FINITE = Rule(
@@ -45,7 +46,7 @@ ZIP_CHECKSUM = Rule(
 )
 
 
-def check_contents(model: Model, scope: str, deep: bool, progress: Progress) -> Results:
+def check_contents(model: PartialModel, scope: str, deep: bool, progress: Progress) -> Results:
     store = model.checkpoint.store
     manifest, damage = None, []
     try:
@@ -58,7 +59,7 @@ def check_contents(model: Model, scope: str, deep: bool, progress: Progress) -> 
         damage = [rules.BAD_MANIFEST.finding(subject, message, hint=hint, severity=severity)]
     checksums: dict[str, str] = {}
 
-    def values(model: Model) -> Iterator[Finding]:
+    def values(model: PartialModel) -> Iterator[Finding]:
         if not deep:
             raise Skip("weight values are read only with --deep")
         from draftdock.weights.scan import scan
@@ -73,7 +74,7 @@ def check_contents(model: Model, scope: str, deep: bool, progress: Progress) -> 
         if not model.checkpoint.weights.complete:
             raise Skip("some shards could not be read")
 
-    def recorded(model: Model) -> Iterator[Finding]:
+    def recorded(model: PartialModel) -> Iterator[Finding]:
         if not deep:
             if absent := [n for n in (manifest.files if manifest else ()) if n not in store.files]:
                 message = f"In the manifest, but missing: {some(absent)}"
@@ -85,7 +86,7 @@ def check_contents(model: Model, scope: str, deep: bool, progress: Progress) -> 
         if unlisted := [n for n in model.checkpoint.weights.names if n not in manifest.files]:
             yield CHECKSUM.finding(store.path(MANIFEST), f"The manifest omits {some(unlisted)}")
 
-    checks: tuple[Check[Model], ...] = (
+    checks: tuple[Check[PartialModel], ...] = (
         Check(lambda model: damage, (rules.BAD_MANIFEST,)),
         Check(values, (NOT_FINITE, HEAD_DIFFERS, ZIP_CHECKSUM)),
         Check(recorded, (CHECKSUM,)),
@@ -111,8 +112,8 @@ def damaged_storages(
     ]
 
 
-def head_differs(model: Model) -> Iterator[Finding]:
-    if not (model.expected and model.architecture and model.config and model.config.tied):
+def head_differs(model: PartialModel) -> Iterator[Finding]:
+    if not (isinstance(model, ModelWeights) and model.config.tied):
         return
     embedding = model.tensors.get(model.architecture.embedding)
     head = model.tensors.get(model.architecture.head)

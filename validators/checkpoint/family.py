@@ -8,7 +8,7 @@ from draftdock.findings.checks import Check, Skip
 from draftdock.findings.finding import Finding, Rule
 from draftdock.findings.wording import quote
 from draftdock.model.description import architecture_name
-from draftdock.model.model import Model
+from draftdock.model.model import PartialModel
 
 WRONG_FAMILY = Rule(
     "ARC004",
@@ -37,7 +37,7 @@ OTHER_CLASS = Rule(
 )
 
 
-def _named_family(model: Model) -> Iterator[Finding]:
+def _named_family(model: PartialModel) -> Iterator[Finding]:
     named = model.requested
     if named is None:
         return
@@ -66,7 +66,7 @@ def _named_family(model: Model) -> Iterator[Finding]:
     )
 
 
-def _standard_class(model: Model) -> Iterator[Finding]:
+def _standard_class(model: PartialModel) -> Iterator[Finding]:
     if not (model.config and model.architecture and model.architecture.classes):
         raise Skip("the architecture's classes are not known")
     standard = [name.lower() for name in model.architecture.classes]
@@ -79,7 +79,7 @@ def _standard_class(model: Model) -> Iterator[Finding]:
         yield OTHER_CLASS.finding(model.checkpoint.config_path, message)
 
 
-def inventory_known(model: Model, allow_unchecked: bool) -> Iterator[Finding]:
+def inventory_known(model: PartialModel, allow_unchecked: bool) -> Iterator[Finding]:
     if model.config is None:
         raise Skip("the config could not be read")
     if model.expected is None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from draftdock.findings import rules
 from draftdock.findings.checks import Check, Skip
 from draftdock.findings.finding import Finding
-from draftdock.model.model import Model
+from draftdock.model.model import PartialModel
 from draftdock.validators.checkpoint import inventory
 
 # Decided while the files were read, so their findings are already in the model.
@@ -20,20 +20,20 @@ _WEIGHT_FILE_RULES = (
 )
 
 
-def _side_files(model: Model) -> Iterator[Finding]:
+def _side_files(model: PartialModel) -> Iterator[Finding]:
     others = {rule.code for rule in (*_WEIGHT_FILE_RULES, rules.BAD_CONFIG)}
     yield from (finding for finding in model.findings if finding.code not in others)
     yield from inventory.unsupported_format(model)
 
 
-def _weight_files(model: Model) -> Iterator[Finding]:
+def _weight_files(model: PartialModel) -> Iterator[Finding]:
     codes = {rule.code for rule in _WEIGHT_FILE_RULES}
     yield from (finding for finding in model.findings if finding.code in codes)
     if not model.checkpoint.weights.complete:
         raise Skip("not every weight file could be read")
 
 
-def _config(model: Model) -> Iterator[Finding]:
+def _config(model: PartialModel) -> Iterator[Finding]:
     yield from (finding for finding in model.findings if finding.code == rules.BAD_CONFIG.code)
     if model.config is None:
         raise Skip("the config could not be read")

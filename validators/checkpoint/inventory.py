@@ -7,7 +7,8 @@ from draftdock.findings import rules
 from draftdock.findings.checks import Check, Skip
 from draftdock.findings.finding import Finding, Rule
 from draftdock.findings.wording import count, some
-from draftdock.model.model import Model
+from draftdock.model.model import ModelWeights, PartialModel, needs_weights
+from draftdock.weights.filenames import ADAPTER_CONFIG
 from draftdock.weights.tensors import FLOAT_DTYPES, FP8_DTYPES, Shape
 
 TENSOR_MISSING = Rule(
@@ -69,7 +70,7 @@ ADAPTER_BESIDE = Rule(
 _LISTED = 50  # names in a finding's details
 
 
-def unsupported_format(model: Model) -> Iterator[Finding]:
+def unsupported_format(model: PartialModel) -> Iterator[Finding]:
     """A private layout may be quantised in any way, so only other models are judged."""
     if model.architecture and model.architecture.private_layout:
         return
@@ -79,19 +80,15 @@ def unsupported_format(model: Model) -> Iterator[Finding]:
         yield rules.UNSUPPORTED_FORMAT.finding(model.location, message, hint=kind[1])
 
 
-def expected_tensors(model: Model) -> Mapping[str, Shape]:
-    """Raises `Skip` where comparing tensors with the config would mean nothing."""
-    if model.config is None:
-        raise Skip("the config could not be read")
-    if model.expected is None:
-        raise Skip("this architecture's tensors are not known")
+def _expected_tensors(model: ModelWeights) -> Mapping[str, Shape]:
     if not model.tensors and not model.dropped:
         raise Skip("no weights could be read")
     return model.expected
 
 
-def _check_tensors(model: Model) -> Iterator[Finding]:
-    expected = expected_tensors(model)
+@needs_weights
+def _check_tensors(model: ModelWeights) -> Iterator[Finding]:
+    expected = _expected_tensors(model)
     if any(unsupported_format(model)):
         raise Skip("the format is not supported")
     partial = [
@@ -110,14 +107,13 @@ def _check_tensors(model: Model) -> Iterator[Finding]:
     yield from _wrong_dtypes(model, expected)
 
 
-def _missing(model: Model) -> Iterator[Finding]:
-    expected = expected_tensors(model)
+@needs_weights
+def _missing(model: ModelWeights) -> Iterator[Finding]:
+    expected = _expected_tensors(model)
     if not model.checkpoint.weights.complete:
         raise Skip("some shards could not be read")
     if any(unsupported_format(model)) or any("flat_param" in name for name in model.tensors):
         raise Skip("the format is not supported")
-    assert model.config
-    assert model.architecture
     missing = [name for name in expected if name not in model.tensors]
     pair = {model.architecture.embedding, model.architecture.head}
     if model.config.tied and pair & set(model.tensors):
@@ -131,9 +127,8 @@ def _missing(model: Model) -> Iterator[Finding]:
         yield TENSOR_MISSING.finding(model.location, message, hint=hint, tensors=missing[:_LISTED])
 
 
-def _unexpected(model: Model, expected: Mapping[str, Shape]) -> Iterator[Finding]:
+def _unexpected(model: ModelWeights, expected: Mapping[str, Shape]) -> Iterator[Finding]:
     if extra := [tensor for name, tensor in model.tensors.items() if name not in expected]:
-        assert model.architecture
         names = [tensor.name for tensor in extra]
         hint = None
         if any("weight_scale" in name for name in names):
@@ -151,10 +146,9 @@ def _unexpected(model: Model, expected: Mapping[str, Shape]) -> Iterator[Finding
         )
 
 
-def _wrong_shapes(model: Model, expected: Mapping[str, Shape]) -> Iterator[Finding]:
+def _wrong_shapes(model: ModelWeights, expected: Mapping[str, Shape]) -> Iterator[Finding]:
     wrong = {n: t for n, t in model.tensors.items() if t.shape != expected.get(n, t.shape)}
     if wrong:
-        assert model.architecture
         name, tensor = next(iter(wrong.items()))
         message = (
             f"{name} has shape {list(tensor.shape)}, but the config gives {list(expected[name])}"
@@ -170,7 +164,7 @@ def _wrong_shapes(model: Model, expected: Mapping[str, Shape]) -> Iterator[Findi
         yield WRONG_SHAPE.finding(path, message, hint=hint, tensors=list(wrong)[:_LISTED])
 
 
-def _wrong_dtypes(model: Model, expected: Mapping[str, Shape]) -> Iterator[Finding]:
+def _wrong_dtypes(model: ModelWeights, expected: Mapping[str, Shape]) -> Iterator[Finding]:
     whole = model.checkpoint.weights.complete  # else a scale may be in a shard that is missing
     wrong = [
         f"{name} is {tensor.dtype}" + (" with no scale that fits" if fp8 else "")
@@ -182,10 +176,10 @@ def _wrong_dtypes(model: Model, expected: Mapping[str, Shape]) -> Iterator[Findi
         yield WRONG_DTYPE.finding(model.location, some(wrong), tensors=wrong[:_LISTED])
 
 
-def _leftovers(model: Model) -> Iterator[Finding]:
+def _leftovers(model: PartialModel) -> Iterator[Finding]:
     checkpoint = model.checkpoint
-    if checkpoint.weights.format and "adapter_config.json" in checkpoint.store.files:
-        path = checkpoint.store.path("adapter_config.json")
+    if checkpoint.weights.format and ADAPTER_CONFIG in checkpoint.store.files:
+        path = checkpoint.store.path(ADAPTER_CONFIG)
         yield ADAPTER_BESIDE.finding(path, "The folder holds a LoRA adapter beside a whole model")
     floats = all(tensor.dtype in FLOAT_DTYPES for tensor in model.tensors.values())
     if floats and checkpoint.weights.complete and declares_fp8(checkpoint.config or {}):

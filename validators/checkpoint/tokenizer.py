@@ -5,13 +5,13 @@ from collections.abc import Iterator, Mapping
 from draftdock.findings.checks import Check, Skip
 from draftdock.findings.finding import DraftdockError, Finding, Rule, Severity
 from draftdock.findings.wording import command, count, quote, some
-from draftdock.model.checkpoint import GENERATION_CONFIG
-from draftdock.model.model import Model
+from draftdock.model.model import ModelTokens, PartialModel, needs_tokens
 from draftdock.tokenizer import rules
 from draftdock.tokenizer.chat import CONVERSATIONS, Rendering, render_chats
 from draftdock.tokenizer.model import Tokenizer
 from draftdock.tokenizer.read import is_tokenizer_file
 from draftdock.tokenizer.stages import inserted_ids
+from draftdock.weights.filenames import GENERATION_CONFIG
 
 NO_TOKENIZER = Rule(
     "TOK050",
@@ -48,19 +48,13 @@ FEW_TOKENS = Rule(
 _ID_KEYS = {"bos_token_id": "BOS", "eos_token_id": "a stop token", "pad_token_id": "the pad token"}
 
 
-def _tokenizer(model: Model) -> Tokenizer:
-    if model.tokenizer is None:
-        raise Skip("no tokenizer could be read")
-    return model.tokenizer
-
-
-def _rows(model: Model) -> int:
+def _rows(model: PartialModel) -> int:
     if model.embedding_rows is None:
         raise Skip("the embedding was not found")
     return model.embedding_rows
 
 
-def _present(model: Model) -> Iterator[Finding]:
+def _present(model: PartialModel) -> Iterator[Finding]:
     if model.tokenizer is not None:
         return
     for finding in model.findings:
@@ -72,8 +66,9 @@ def _present(model: Model) -> Iterator[Finding]:
     )
 
 
-def _remarks(model: Model) -> Iterator[Finding]:
-    yield from _tokenizer(model).findings
+@needs_tokens
+def _remarks(model: ModelTokens) -> Iterator[Finding]:
+    yield from model.tokenizer.findings
 
 
 def _renderings(tokenizer: Tokenizer) -> Mapping[str, Rendering]:
@@ -83,7 +78,7 @@ def _renderings(tokenizer: Tokenizer) -> Mapping[str, Rendering]:
         raise Skip("the chat template's sandbox failed") from None
 
 
-def _use(model: Model, tokenizer: Tokenizer, id: int) -> str | None:
+def _use(model: PartialModel, tokenizer: Tokenizer, id: int) -> str | None:
     """How serving would meet an added token, if it would."""
     for key, use in _ID_KEYS.items():
         if id in model.token_ids(key) or id == tokenizer.role_id(key[:3]):
@@ -96,8 +91,9 @@ def _use(model: Model, tokenizer: Tokenizer, id: int) -> str | None:
     return None
 
 
-def _within_embedding(model: Model) -> Iterator[Finding]:
-    tokenizer, rows = _tokenizer(model), _rows(model)
+@needs_tokens
+def _within_embedding(model: ModelTokens) -> Iterator[Finding]:
+    tokenizer, rows = model.tokenizer, _rows(model)
     inserted = [id for side in inserted_ids(tokenizer.post_processor) for id in side if id >= rows]
     if tokenizer.size <= rows and not inserted:
         return
@@ -130,8 +126,9 @@ def _within_embedding(model: Model) -> Iterator[Finding]:
         yield finding(marks, "text-only serving does not use it", hint, "info")
 
 
-def _fills_embedding(model: Model) -> Iterator[Finding]:
-    tokenizer, rows = _tokenizer(model), _rows(model)
+@needs_tokens
+def _fills_embedding(model: ModelTokens) -> Iterator[Finding]:
+    tokenizer, rows = model.tokenizer, _rows(model)
     if 2 * tokenizer.size < rows:
         message = (
             f"The tokenizer has {count(tokenizer.size, 'id')}, but the embedding has {rows:,} rows"
@@ -139,7 +136,7 @@ def _fills_embedding(model: Model) -> Iterator[Finding]:
         yield FEW_TOKENS.finding(tokenizer.path, message)
 
 
-def _align_hint(model: Model) -> str:
+def _align_hint(model: PartialModel) -> str:
     """Only added tokens lack rows, so a target's special tokens can replace them."""
     align = command(
         *("convert", "--checkpoint_path", model.location),
@@ -148,7 +145,7 @@ def _align_hint(model: Model) -> str:
     return f"Remove the token, or resize the embedding. A draft can take its target's: {align}"
 
 
-def _config_ids(model: Model) -> Iterator[Finding]:
+def _config_ids(model: PartialModel) -> Iterator[Finding]:
     rows = _rows(model)
     checkpoint = model.checkpoint
     files = {checkpoint.store.path(GENERATION_CONFIG): [checkpoint.generation_config or {}]}
@@ -171,8 +168,9 @@ def _config_ids(model: Model) -> Iterator[Finding]:
                 )
 
 
-def _template_renders(model: Model) -> Iterator[Finding]:
-    tokenizer = _tokenizer(model)
+@needs_tokens
+def _template_renders(model: ModelTokens) -> Iterator[Finding]:
+    tokenizer = model.tokenizer
     if not tokenizer.chat_templates:
         raise Skip("there is no chat template")
     path = tokenizer.template_path or tokenizer.path
@@ -212,7 +210,7 @@ _READING_RULES = (
     rules.ASSUMED_SPECIALS,
     rules.NOT_UTF8,
 )
-CHECKS: tuple[Check[Model], ...] = (
+CHECKS: tuple[Check[PartialModel], ...] = (
     Check(_present, (NO_TOKENIZER,)),
     Check(_remarks, _READING_RULES),
     Check(_within_embedding, (BEYOND_EMBEDDING,)),

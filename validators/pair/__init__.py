@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from draftdock.findings.checks import Results, run_checks
-from draftdock.model.model import Model
+from draftdock.model.model import PartialModel
 from draftdock.validators.pair import chat, pipeline, special, tokens
 from draftdock.validators.pair.model import Pair
 
@@ -12,7 +12,7 @@ __all__ = ["Pair", "check_tokenizers", "compare_tokenizers"]
 _CHECKS = (*tokens.CHECKS, *pipeline.CHECKS, *special.CHECKS, *chat.CHECKS)
 
 
-def check_tokenizers(target: Model, draft: Model) -> Results:
+def check_tokenizers(target: PartialModel, draft: PartialModel) -> Results:
     """Whether two models mean the same by each id, and give the same ids to the same text."""
     return compare_tokenizers(Pair(target, draft))
 

@@ -7,13 +7,14 @@ from dataclasses import replace
 from draftdock.findings.checks import Check, Skip, run_checks
 from draftdock.findings.finding import DraftdockError, Finding, Rule
 from draftdock.findings.wording import command, count
-from draftdock.model.manifest import MANIFEST, Change, read_manifest
-from draftdock.model.model import Model
+from draftdock.model.manifest import Change, read_manifest
+from draftdock.model.model import PartialModel
 from draftdock.storage import is_remote
 from draftdock.tokenizer.rules import BAD_TEMPLATE
 from draftdock.validators.checkpoint import tokenizer
 from draftdock.validators.pair import engines, pipeline, special, vocabulary
 from draftdock.validators.pair.model import DETAIL_LIMIT, Pair, and_more, vocabulary_rows
+from draftdock.weights.filenames import MANIFEST
 
 ALIGNED_IDS = Rule(
     "TOK030",
@@ -65,7 +66,7 @@ def obstacles(pair: Pair, compared: Iterable[Finding]) -> list[str]:
     return reasons
 
 
-def _unsound_target(target: Model) -> Iterator[str]:
+def _unsound_target(target: PartialModel) -> Iterator[str]:
     """The draft inherits the target's size and tokenizer, and so would inherit their faults."""
     for finding in (*target.findings, *run_checks(tokenizer.CHECKS, target, "target").findings):
         if finding.severity == "error":
@@ -169,7 +170,7 @@ def _command(pair: Pair) -> str:
     )
 
 
-def _recorded_changes(draft: Model) -> list[Change]:
+def _recorded_changes(draft: PartialModel) -> list[Change]:
     try:
         manifest = read_manifest(draft.checkpoint.store)
     except DraftdockError as error:

@@ -7,7 +7,7 @@ from functools import partial
 from draftdock.findings.checks import Check, Skip
 from draftdock.findings.finding import Finding, Rule, Severity
 from draftdock.findings.wording import parameters
-from draftdock.model.model import Model
+from draftdock.model.model import PartialModel
 from draftdock.validators.pair.model import Pair
 from draftdock.weights.tensors import FLOAT_DTYPES, FP8_DTYPES
 
@@ -65,7 +65,7 @@ _SAME_SIZE = 0.01  # padding rows or a bias do not make another size
 _EXPERT_COUNTS = ("num_local_experts", "num_experts", "n_routed_experts")
 
 
-def context_length(model: Model) -> int | None:
+def context_length(model: PartialModel) -> int | None:
     return model.config.context_length if model.config else None
 
 
@@ -150,12 +150,12 @@ def _size(pair: Pair) -> Iterator[Finding]:
     )
 
 
-def _packed(model: Model) -> bool:
+def _packed(model: PartialModel) -> bool:
     """Whether stored elements undercount parameters, as when a byte holds two 4-bit weights."""
     return any(t.dtype not in FLOAT_DTYPES | FP8_DTYPES for t in model.tensors.values())
 
 
-def _active(model: Model, total: int) -> float:
+def _active(model: PartialModel, total: int) -> float:
     """The parameters that one token passes through."""
     settings = model.config.text if model.config else {}
     chosen = settings.get("num_experts_per_tok")

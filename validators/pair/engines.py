@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 
 from draftdock.findings.finding import Finding, Rule
 from draftdock.findings.wording import count
-from draftdock.model.model import Model
+from draftdock.model.model import PartialModel
 from draftdock.tokenizer.stages import inserted_ids
 from draftdock.validators.pair.capacity import CONTEXT, context_length
 from draftdock.validators.pair.model import Pair, vocabulary_rows
@@ -76,7 +76,7 @@ def _gguf_facts(side: Side) -> dict[str, object]:
     return facts
 
 
-def _vocab_size(model: Model) -> int | None:
+def _vocab_size(model: PartialModel) -> int | None:
     return (model.config.vocab_size if model.config else None) or vocabulary_rows(model)
 
 

@@ -6,24 +6,24 @@ from functools import cached_property
 
 from draftdock.findings.checks import Skip
 from draftdock.findings.wording import count
-from draftdock.model.model import Model
+from draftdock.model.model import ModelTokens, PartialModel
 from draftdock.validators.pair.side import Side
 
 
 @dataclass(frozen=True, eq=False)
 class Pair:
-    target: Model
-    draft: Model
+    target: PartialModel
+    draft: PartialModel
     allow_unchecked: bool = False
 
     @property
-    def models(self) -> tuple[tuple[str, Model], ...]:
+    def models(self) -> tuple[tuple[str, PartialModel], ...]:
         return ("target", self.target), ("draft", self.draft)
 
     @cached_property
     def sides(self) -> tuple[Side, Side]:
         """The target's and the draft's. A check that asks without both tokenizers is skipped."""
-        sides = [Side(name, m, m.tokenizer) for name, m in self.models if m.tokenizer]
+        sides = [Side(name, m) for name, m in self.models if isinstance(m, ModelTokens)]
         if len(sides) < 2:
             raise Skip("it needs both tokenizers")
         return sides[0], sides[1]
@@ -58,7 +58,7 @@ class Pair:
         return tuple(sorted(set(self.changed_ids).difference(self.changed_ordinary_ids)))
 
 
-def vocabulary_rows(model: Model) -> int | None:
+def vocabulary_rows(model: PartialModel) -> int | None:
     """How many ids a model takes: its embedding's rows, else what its config says."""
     return model.embedding_rows or (model.config.vocab_size if model.config else None)
 

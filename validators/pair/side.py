@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Literal
 
 from draftdock.findings.wording import quote
-from draftdock.model.model import Model
+from draftdock.model.model import ModelTokens
 from draftdock.tokenizer.chat import Rendering, render_chats
 from draftdock.tokenizer.model import Tokenizer
 from draftdock.tokenizer.stages import inserted_ids
@@ -38,8 +38,11 @@ _PLACEHOLDER = re.compile(
 @dataclass(frozen=True, eq=False)
 class Side:
     name: str  # "target" or "draft"
-    model: Model
-    tokenizer: Tokenizer
+    model: ModelTokens
+
+    @property
+    def tokenizer(self) -> Tokenizer:
+        return self.model.tokenizer
 
     @property
     def texts(self) -> Mapping[int, str]:

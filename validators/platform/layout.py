@@ -2,17 +2,16 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
-from draftdock.families.base import Config
 from draftdock.families.rope import portable_keys
 from draftdock.findings.checks import Check, Results, Skip, run_checks
 from draftdock.findings.finding import Finding, Rule
 from draftdock.findings.wording import command, count, some
-from draftdock.model.model import Model
+from draftdock.model.model import ModelWeights, PartialModel, needs_weights
 from draftdock.storage import Store, is_remote
-from draftdock.weights.discovery import is_standard_weights_name
+from draftdock.weights.filenames import STANDARD_WEIGHTS
 from draftdock.weights.tensors import FLOAT_DTYPES
 
 _LOADED_JSON = ("config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json")
@@ -70,7 +69,7 @@ OTHER_SETTINGS = Rule(
 )
 
 
-def check_layout(model: Model, scope: str, *, required: bool = True) -> Results:
+def check_layout(model: PartialModel, scope: str, *, required: bool = True) -> Results:
     """With `required` off, the findings only inform."""
     source = model.location
     output = model.checkpoint.store.location.rstrip("/")
@@ -84,23 +83,25 @@ def check_layout(model: Model, scope: str, *, required: bool = True) -> Results:
     return replace(results, findings=tuple(findings))
 
 
-def _config(model: Model) -> Config:
-    if model.architecture and model.architecture.private_layout:
-        raise Skip("this family's serving layout is private")
-    if model.config is None:
-        raise Skip("the config could not be read")
-    if model.expected is None:
-        raise Skip("this architecture's serving layout is not known")
-    return model.config
+def _public_layout(
+    rule: Callable[[ModelWeights], Iterable[Finding]],
+) -> Callable[[PartialModel], Iterable[Finding]]:
+    """Make a rule skip a checkpoint whose serving layout is private or not known."""
+
+    def check(model: PartialModel) -> Iterable[Finding]:
+        if model.architecture and model.architecture.private_layout:
+            raise Skip("this family's serving layout is private")
+        return needs_weights(rule)(model)
+
+    return check
 
 
-def _head(model: Model) -> Iterator[Finding]:
-    if _config(model).tied:
+def _head(model: ModelWeights) -> Iterator[Finding]:
+    if model.config.tied:
         yield TIED_HEAD.finding(model.checkpoint.config_path, "The head is tied to the embedding")
 
 
-def _tensors(model: Model) -> Iterator[Finding]:
-    _config(model)
+def _tensors(model: ModelWeights) -> Iterator[Finding]:
     if not model.tensors:
         raise Skip("no weights could be read")
     dtypes = Counter(t.dtype for t in model.tensors.values() if t.dtype in FLOAT_DTYPES - {"BF16"})
@@ -116,12 +117,11 @@ def _tensors(model: Model) -> Iterator[Finding]:
         yield OTHER_NAMES.finding(model.location, f"Tensors that are not used: {some(unused)}")
 
 
-def _files(model: Model) -> Iterator[Finding]:
-    _config(model)
+def _files(model: ModelWeights) -> Iterator[Finding]:
     weights, store = model.checkpoint.weights, model.checkpoint.store
     if not weights.names:
         raise Skip("no weights could be read")
-    standard = {name for name in store.files if is_standard_weights_name(name)}
+    standard = {name for name in store.files if STANDARD_WEIGHTS.holds(name)}
     if weights.format == "pytorch":
         problem = "The weights are a PyTorch pickle"
     elif not standard & {*weights.names, weights.index} and weights.complete:
@@ -135,9 +135,8 @@ def _files(model: Model) -> Iterator[Finding]:
     yield NOT_SAFETENSORS.finding(store.path(weights.names[0]), problem)
 
 
-def _rope(model: Model) -> Iterator[Finding]:
-    config = _config(model)
-    assert model.architecture
+def _rope(model: ModelWeights) -> Iterator[Finding]:
+    config = model.config
     old_keys = {key: value for key, value in config.text.items() if key != "rope_parameters"}
     if isinstance(scaling := old_keys.get("rope_scaling"), dict):
         old_keys["rope_scaling"] = {k: v for k, v in scaling.items() if k != "rope_theta"}
@@ -148,8 +147,8 @@ def _rope(model: Model) -> Iterator[Finding]:
         yield NEW_ROPE_KEYS.finding(model.checkpoint.config_path, message)
 
 
-def _settings(model: Model) -> Iterator[Finding]:
-    config, checkpoint = _config(model), model.checkpoint
+def _settings(model: ModelWeights) -> Iterator[Finding]:
+    config, checkpoint = model.config, model.checkpoint
     problems = []
     if config.text.get("use_cache") is False:
         problems.append("use_cache is false")
@@ -175,9 +174,9 @@ def _is_not_plain_utf8(store: Store, name: str) -> bool:
 
 
 _CHECKS = (
-    Check(_head, (TIED_HEAD,)),
-    Check(_tensors, (NOT_BF16, OTHER_NAMES, FP8_WEIGHTS)),
-    Check(_files, (NOT_SAFETENSORS,)),
-    Check(_rope, (NEW_ROPE_KEYS,)),
-    Check(_settings, (OTHER_SETTINGS,)),
+    Check(_public_layout(_head), (TIED_HEAD,)),
+    Check(_public_layout(_tensors), (NOT_BF16, OTHER_NAMES, FP8_WEIGHTS)),
+    Check(_public_layout(_files), (NOT_SAFETENSORS,)),
+    Check(_public_layout(_rope), (NEW_ROPE_KEYS,)),
+    Check(_public_layout(_settings), (OTHER_SETTINGS,)),
 )

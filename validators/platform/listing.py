@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from draftdock.families.base import Family
 from draftdock.families.registry import normal_name
 from draftdock.kube.profiles import SPECULATIVE_DECODING, Profile
-from draftdock.model.model import Model
+from draftdock.model.model import PartialModel
 from draftdock.serving.families import sizes_of
 from draftdock.serving.format import FamilyFacts, ProfileFacts, ServedModel, embedded
 from draftdock.serving.load import Serving
@@ -18,7 +18,7 @@ class Listing:
 
     serving: Serving
     role: str
-    model: Model
+    model: PartialModel
     profile_name: str | None = None
 
     @property

@@ -10,7 +10,7 @@ from draftdock.findings.checks import Check, Results, Skip, run_checks
 from draftdock.findings.finding import Finding, Rule
 from draftdock.findings.wording import count, nearest, quote, some
 from draftdock.kube.profiles import SPECULATIVE_DECODING, coverage, describe_slots
-from draftdock.model.model import Model
+from draftdock.model.model import PartialModel
 from draftdock.serving import rules
 from draftdock.serving.families import extra_families
 from draftdock.serving.format import FamilyFacts, embedded
@@ -77,7 +77,7 @@ class ServedLength(NamedTuple):
 
 def served_length(
     serving: Serving,
-    target: Model,
+    target: PartialModel,
     *,
     max_seq_len: int | None = None,
     serving_name: str | None = None,
@@ -106,15 +106,15 @@ def served_length(
     return ServedLength(own, "the target's config")
 
 
-def check_listed(serving: Serving, model: Model, scope: str) -> Results:
+def check_listed(serving: Serving, model: PartialModel, scope: str) -> Results:
     """Is one checkpoint's size in the metadata?"""
     return run_checks([Check(_listed, (UNLISTED_SIZE,))], Listing(serving, scope, model), scope)
 
 
 def check_serving(
     serving: Serving,
-    target: Model,
-    draft: Model,
+    target: PartialModel,
+    draft: PartialModel,
     *,
     serving_name: str | None = None,
     target_profile: str | None = None,

@@ -6,7 +6,7 @@ from draftdock.findings import wording
 from draftdock.findings.report import DEFAULT_POLICY, Policy, Report
 from draftdock.model.description import describe, one_line
 from draftdock.model.loading import open_model
-from draftdock.model.model import Model
+from draftdock.model.model import PartialModel
 from draftdock.storage import Location
 from draftdock.system.progress import Progress, no_progress
 from draftdock.validators.checkpoint import check_model
@@ -44,7 +44,7 @@ def inspect_checkpoint(
     )
 
 
-def _summary(model: Model, facts: dict[str, Any]) -> tuple[str, ...]:
+def _summary(model: PartialModel, facts: dict[str, Any]) -> tuple[str, ...]:
     if model.config is None and not model.tensors:
         return ()
     rows = {"checkpoint": model.location, "model": one_line(model)}

@@ -16,21 +16,24 @@ from draftdock.findings.rules import NOT_A_CHECKPOINT
 from draftdock.findings.wording import count
 from draftdock.inference import network
 from draftdock.inference.tensors import check_loadable
-from draftdock.model.model import Model
+from draftdock.model.model import PartialModel
 from draftdock.validators.checkpoint import check_model, tokenizer
 from draftdock.validators.checkpoint.family import NO_INVENTORY
 from draftdock.validators.pair import check_tokenizers
 
 
 def check_models(
-    target: Model, drafts: Sequence[Model], unanswered: Sequence[Prompt], policy: Policy
-) -> tuple[list[Finding], list[Model]]:
+    target: PartialModel,
+    drafts: Sequence[PartialModel],
+    unanswered: Sequence[Prompt],
+    policy: Policy,
+) -> tuple[list[Finding], list[PartialModel]]:
     """The findings, and the drafts that can be measured. Layout and padding rows do not matter.
 
     The target's weights count only if it has `unanswered` prompts to answer here.
     """
 
-    def sound(model: Model, found: Sequence[Finding]) -> bool:
+    def sound(model: PartialModel, found: Sequence[Finding]) -> bool:
         failed = any(f.severity == "error" and not policy.ignores(f) for f in found)
         return not failed and model.config is not None and model.tokenizer is not None
 
@@ -47,7 +50,7 @@ def check_models(
     return findings, usable
 
 
-def _check_runnable(model: Model, scope: str) -> tuple[Finding, ...]:
+def _check_runnable(model: PartialModel, scope: str) -> tuple[Finding, ...]:
     """An architecture without an inventory is no gap here: loading checks every tensor."""
     findings = check_model(model, scope, allow_unchecked=True).findings
     return tuple(finding for finding in findings if finding.code != NO_INVENTORY.code)
@@ -60,7 +63,7 @@ def _measured_here(finding: Finding) -> Finding:
     return replace(finding, hint="None is needed if the rate is good: it includes the effect.")
 
 
-def _check_target(target: Model, unanswered: Sequence[Prompt]) -> Sequence[Finding]:
+def _check_target(target: PartialModel, unanswered: Sequence[Prompt]) -> Sequence[Finding]:
     weightless = target.checkpoint.weights.format is None
     if target.config is None or (unanswered and not weightless):
         return _check_runnable(target, "target")
@@ -84,14 +87,16 @@ class Plan:
     placement: memory.Placement
 
 
-def plan(model: Model, examples: Sequence[Example], settings: Settings) -> Plan:
+def plan(model: PartialModel, examples: Sequence[Example], settings: Settings) -> Plan:
     check_loadable(model)
     blueprint = network.blueprint(model)
     check_rows(model, blueprint, examples)
     return Plan(blueprint, memory.place(model.location, blueprint, examples, settings))
 
 
-def check_rows(model: Model, blueprint: network.Blueprint, examples: Sequence[Example]) -> None:
+def check_rows(
+    model: PartialModel, blueprint: network.Blueprint, examples: Sequence[Example]
+) -> None:
     rows = blueprint.config.get_text_config().vocab_size
     for example in examples:
         if (highest := max(example.context + example.answer)) >= rows:
@@ -107,10 +112,10 @@ def check_rows(model: Model, blueprint: network.Blueprint, examples: Sequence[Ex
 class Costs:
     """Decoding is bound by reading weights, so their ratio stands in for that of the times."""
 
-    target: Model
+    target: PartialModel
     settings: Settings
 
-    def of(self, draft: Model, blueprint: network.Blueprint) -> Cost:
+    def of(self, draft: PartialModel, blueprint: network.Blueprint) -> Cost:
         if self.settings.cost_ratio is not None:
             return Cost(self.settings.cost_ratio, "given")
         ratio = _read_per_token(draft, blueprint) / _read_per_token(self.target, self._blueprint)
@@ -126,7 +131,7 @@ class Costs:
             raise rules.COST_UNKNOWN.error(error.finding.subject, message) from None
 
 
-def _read_per_token(model: Model, blueprint: network.Blueprint) -> int:
+def _read_per_token(model: PartialModel, blueprint: network.Blueprint) -> int:
     if not blueprint.read_per_token:
         message = "The config does not say how many experts a token is routed to"
         raise rules.COST_UNKNOWN.error(model.checkpoint.config_path, message)

@@ -16,7 +16,7 @@ from draftdock.findings.finding import DraftdockError
 from draftdock.findings.report import DEFAULT_POLICY, Policy, Report
 from draftdock.findings.rules import CANNOT_WRITE, USAGE
 from draftdock.model.loading import open_model
-from draftdock.model.model import Model
+from draftdock.model.model import ModelTokens, PartialModel
 from draftdock.net import parse_address
 from draftdock.storage import Location
 from draftdock.system import container
@@ -84,10 +84,13 @@ def estimate_speedup(
     if html is not None:
         _refuse_page_among(html, [target, *drafts])
 
-    trial = Trial(settings, target, api, stage)
     unanswered = [] if api else [prompt for prompt in asked if prompt.completion is None]
-    trial.findings, usable = preflight.check_models(target, drafts, unanswered, policy)
-    estimate = trial.estimate(usable, asked, chat=not no_chat_template) if usable else None
+    findings, usable = preflight.check_models(target, drafts, unanswered, policy)
+    if not usable or not isinstance(target, ModelTokens):
+        return Report("estimate", tuple(findings), data={"drafts": []})
+    trial = Trial(settings, target, api, stage)
+    trial.findings = findings
+    estimate = trial.estimate(usable, asked, chat=not no_chat_template)
     if estimate is None:  # without the policy: nothing was measured, so nothing can pass
         return Report("estimate", tuple(trial.findings), data={"drafts": []})
 
@@ -122,7 +125,7 @@ def _endpoint(url: str | None, name: str | None, cache: Path, refresh: bool) -> 
     return Endpoint(address, name, cache / "answers", refresh)
 
 
-def _refuse_page_among(html: Location, models: Sequence[Model]) -> None:
+def _refuse_page_among(html: Location, models: Sequence[PartialModel]) -> None:
     """Writing the page would refuse too, but only after the long measurement."""
     folder = Path(os.path.realpath(os.path.expanduser(html))).parent
     if any(folder == Path(os.path.realpath(model.checkpoint.store.location)) for model in models):

@@ -16,7 +16,7 @@ from draftdock.estimate.prompts import Prompt
 from draftdock.estimate.settings import Settings
 from draftdock.findings.finding import DraftdockError, Finding
 from draftdock.inference import network
-from draftdock.model.model import Model
+from draftdock.model.model import ModelTokens, PartialModel
 from draftdock.system.progress import Progress, no_progress
 
 T = TypeVar("T")
@@ -33,14 +33,14 @@ class Trial:
     """A draft that fails leaves its findings and does not stop the others."""
 
     settings: Settings
-    target: Model
+    target: ModelTokens
     api: Endpoint | None
     stage: Stage
     findings: list[Finding] = field(default_factory=list)
     placements: dict[str, str] = field(default_factory=dict)
 
     def estimate(
-        self, drafts: Sequence[Model], prompts: Sequence[Prompt], *, chat: bool
+        self, drafts: Sequence[PartialModel], prompts: Sequence[Prompt], *, chat: bool
     ) -> Estimate | None:
         network.require_extra()
         memory.devices(self.settings.device)
@@ -50,7 +50,7 @@ class Trial:
         self.findings += left_out
 
         # Whatever can be known to fail is found before the target writes a token.
-        ready: list[tuple[Model, preflight.Plan, Cost]] = []
+        ready: list[tuple[PartialModel, preflight.Plan, Cost]] = []
         costs = preflight.Costs(self.target, self.settings)
         for draft in drafts:
             with self._set_aside():
@@ -113,7 +113,7 @@ class Trial:
 
     def _score(
         self,
-        draft: Model,
+        draft: PartialModel,
         plan: preflight.Plan,
         examples: Sequence[Example],
         vocabulary: int,
@@ -137,7 +137,7 @@ class Trial:
 
     def _on_network(
         self,
-        model: Model,
+        model: PartialModel,
         plan: preflight.Plan,
         stages: tuple[str, str],
         work: Callable[[Any, Progress], T],

@@ -14,7 +14,7 @@ from draftdock.estimate.prompts import Message, Prompt
 from draftdock.estimate.settings import Settings
 from draftdock.findings.finding import DraftdockError, Finding
 from draftdock.findings.wording import count, quote, some
-from draftdock.model.model import Model
+from draftdock.model.model import ModelTokens, PartialModel
 from draftdock.tokenizer import chat, runtime
 
 _CHATS_PER_SANDBOX = 64  # its limits on time and memory are for all of them together
@@ -23,8 +23,7 @@ _CHATS_PER_SANDBOX = 64  # its limits on time and memory are for all of them tog
 class Encoder:
     """The target's tokenizer and chat template."""
 
-    def __init__(self, target: Model, chat: bool = True) -> None:
-        assert target.tokenizer is not None
+    def __init__(self, target: ModelTokens, chat: bool = True) -> None:
         self._target, self._tokenizer = target, target.tokenizer
         self._wrap_plain = chat and bool(target.tokenizer.chat_templates)
 
@@ -50,7 +49,11 @@ class Encoder:
             return str(self._runtime.decode(list(map(int, ids)), skip_special_tokens=False))
 
     def examples(
-        self, prompts: Sequence[Prompt], drafts: Sequence[Model], settings: Settings, origin: Origin
+        self,
+        prompts: Sequence[Prompt],
+        drafts: Sequence[PartialModel],
+        settings: Settings,
+        origin: Origin,
     ) -> tuple[list[Example], list[Finding]]:
         """The prompts that fit every model's context, with their recorded answers if any."""
         lengths = {

@@ -17,7 +17,7 @@ from draftdock.findings.rules import EXTRA_MISSING
 from draftdock.findings.wording import count, shorten, some
 from draftdock.inference.rules import CANNOT_RUN, NO_MEMORY, WEIGHTS_DO_NOT_FIT
 from draftdock.inference.tensors import read_tensors
-from draftdock.model.model import Model
+from draftdock.model.model import PartialModel
 from draftdock.system.cgroups import cpu_limit
 from draftdock.system.progress import Progress
 
@@ -84,12 +84,13 @@ def running(subject: str) -> Iterator[None]:
             logging.enable_progress_bar()
 
 
-def blueprint(model: Model) -> Blueprint:
+def blueprint(model: PartialModel) -> Blueprint:
     """Build the model without memory for its weights, to count them."""
     import torch
     import transformers
 
-    assert model.config is not None
+    if model.config is None:
+        raise DraftdockError(*model.findings)
     kind = model.config.raw.get("model_type") or model.config.model_type
     with running(model.location):
         known = transformers.CONFIG_MAPPING
@@ -140,7 +141,7 @@ def _read_per_token(skeleton: Any) -> tuple[int | None, bool]:
     return (dense + routed * active // experts if experts and active else None), True
 
 
-def load(model: Model, plan: Blueprint, device: str, dtype: str, progress: Progress) -> Any:
+def load(model: PartialModel, plan: Blueprint, device: str, dtype: str, progress: Progress) -> Any:
     """The model, ready to run. Every weight is the checkpoint's own, or this raises."""
     import torch
 

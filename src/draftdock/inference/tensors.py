@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from draftdock.inference.rules import CANNOT_RUN
-from draftdock.model.model import Model
+from draftdock.model.model import PartialModel
 from draftdock.storage.base import Store
 from draftdock.storage.local import LocalStore
 from draftdock.system.progress import Progress
@@ -19,7 +19,7 @@ _BUFFER_DTYPES = ("BOOL", "I64")  # masks and positions that old saves kept and 
 _CHUNK_ELEMENTS = 4 << 20
 
 
-def check_loadable(model: Model) -> None:
+def check_loadable(model: PartialModel) -> None:
     """Refuse weights whose stored values are not, or do not lead to, the real ones."""
     for name, tensor in model.tensors.items():
         scaled = tensor.dtype in FP8_DTYPES and tensor.scale is not None
@@ -33,7 +33,7 @@ def check_loadable(model: Model) -> None:
 
 
 def read_tensors(
-    model: Model, device: str, dtype: "torch.dtype", progress: Progress
+    model: PartialModel, device: str, dtype: "torch.dtype", progress: Progress
 ) -> dict[str, "torch.Tensor"]:
     """Filled in chunks, so that nothing but the result takes much memory."""
     import torch
@@ -54,7 +54,7 @@ def read_tensors(
     return tensors
 
 
-def _nearest_copy(model: Model) -> Store:
+def _nearest_copy(model: PartialModel) -> Store:
     """The hub's local cache if it holds this very commit's weights, else the store itself."""
     store = model.checkpoint.store
     repository = re.fullmatch(r"hf://([^/@]+/[^/@]+)(@[^/]+)?", store.location)

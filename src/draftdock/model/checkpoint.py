@@ -1,6 +1,5 @@
 """One checkpoint as its headers and side files describe it. No weight is read."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -12,13 +11,7 @@ from draftdock.storage.local import missing_path, open_local
 from draftdock.storage.side_files import read_object
 from draftdock.weights.absence import explain_absence
 from draftdock.weights.discovery import Weights, read_weights
-
-CONFIG = "config.json"
-GENERATION_CONFIG = "generation_config.json"
-NATIVE_PARAMS = "params.json"
-LICENCE_NAME = re.compile(
-    r"(?i)(licen[cs]e|notice|copying|use_policy)([-_][\w-]*)?(\.(txt|md|rst))?"
-)
+from draftdock.weights.filenames import CONFIG, GENERATION_CONFIG, NATIVE_PARAMS
 
 
 @dataclass(frozen=True)

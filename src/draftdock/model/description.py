@@ -4,17 +4,17 @@ from collections import Counter
 from typing import Any
 
 from draftdock.findings import wording
-from draftdock.model.manifest import MANIFEST
-from draftdock.model.model import Model
+from draftdock.model.model import PartialModel
+from draftdock.weights.filenames import MANIFEST
 
 
-def architecture_name(model: Model) -> str:
+def architecture_name(model: PartialModel) -> str:
     if model.architecture:
         return model.architecture.name
     return (model.config.model_type if model.config else "") or "unknown"
 
 
-def describe(model: Model) -> dict[str, Any]:
+def describe(model: PartialModel) -> dict[str, Any]:
     """A checkpoint's facts, for JSON reports. What is not known is None."""
     config, weights, store = model.config, model.checkpoint.weights, model.checkpoint.store
     return {
@@ -36,7 +36,7 @@ def describe(model: Model) -> dict[str, Any]:
     }
 
 
-def one_line(model: Model) -> str:
+def one_line(model: PartialModel) -> str:
     """Such as "llama3-8b, 8.0B parameters, vocabulary 128,256, context 131,072"."""
     parts = [model.family.name if model.family else architecture_name(model)]
     if model.parameters:

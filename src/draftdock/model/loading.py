@@ -15,9 +15,10 @@ from draftdock.findings import rules
 from draftdock.findings.finding import DraftdockError, Finding
 from draftdock.findings.wording import quote
 from draftdock.model import native
-from draftdock.model.checkpoint import GENERATION_CONFIG, NATIVE_PARAMS, read_checkpoint
-from draftdock.model.model import Model
+from draftdock.model.checkpoint import read_checkpoint
+from draftdock.model.model import PartialModel, most_complete
 from draftdock.storage import Location, open_store
+from draftdock.weights.filenames import GENERATION_CONFIG, NATIVE_PARAMS
 from draftdock.weights.tensors import FP8_DTYPES, TensorMeta
 
 
@@ -28,8 +29,11 @@ def open_model(
     tokenizer_path: Location | None = None,
     config_path: Location | None = None,
     extra_families: Sequence[Family] = (),
-) -> Model:
-    """Read a checkpoint's headers and side files. Only "could not check" raises."""
+) -> PartialModel:
+    """Read headers and side files into a `Model`, or into the findings that say why there is none.
+
+    Only "could not check" raises.
+    """
     model = open_weights(location, family, config_path=config_path, extra_families=extra_families)
     return with_tokenizer(model, tokenizer_path)
 
@@ -40,18 +44,20 @@ def open_weights(
     *,
     config_path: Location | None = None,
     extra_families: Sequence[Family] = (),
-) -> Model:
-    """All but the tokenizer, which takes longer than the rest together."""
+) -> PartialModel:
+    """As `open_model`, without the tokenizer, which takes longer than the rest together."""
     requested = registry.resolve(family, extra_families)
     checkpoint = read_checkpoint(location, config_path)
     findings = list(checkpoint.findings)
-    model = Model(checkpoint, None, None, None, requested, checkpoint.weights.tensors, (), None)
+    model = PartialModel(
+        checkpoint=checkpoint, requested=requested, tensors=checkpoint.weights.tensors
+    )
     raw, raw_path = checkpoint.config, checkpoint.config_path
 
     if checkpoint.weights.native:
         params_path = checkpoint.store.path(NATIVE_PARAMS)
         model = replace(model, tensors={})
-        with _noting(findings, params_path):
+        with _collecting_findings(findings, params_path):
             tensors = native.native_tensors(checkpoint)
             native.require_all_parts(checkpoint, tensors)
             model = replace(model, tensors=tensors)
@@ -64,16 +70,17 @@ def open_weights(
 
     if raw is not None:
         model = replace(model, architecture=registry.find_architecture(raw))
-        with _noting(findings, raw_path):
+        with _collecting_findings(findings, raw_path):
             model = _with_config(model, raw, extra_families)
-    with _noting(findings, checkpoint.store.path(GENERATION_CONFIG)):
+    with _collecting_findings(findings, checkpoint.store.path(GENERATION_CONFIG)):
         check_token_ids(checkpoint.generation_config or {})
-    with _noting(findings, raw_path):
+    with _collecting_findings(findings, raw_path):
         model = _with_standard_tensors(model, raw or {})
-    return replace(model, findings=tuple(findings))
+    return most_complete(replace(model, findings=tuple(findings)))
 
 
-def with_tokenizer(model: Model, tokenizer_path: Location | None = None) -> Model:
+def with_tokenizer(model: PartialModel, tokenizer_path: Location | None = None) -> PartialModel:
+    """The model with its own folder's tokenizer, or with the one at `tokenizer_path`."""
     from draftdock.tokenizer.read import read_tokenizer
 
     store = open_store(tokenizer_path) if tokenizer_path else model.checkpoint.store
@@ -84,16 +91,16 @@ def with_tokenizer(model: Model, tokenizer_path: Location | None = None) -> Mode
         from draftdock.tokenizer import llama3
 
         release = llama3.release(*known)
-    with _noting(findings, store.location):
+    with _collecting_findings(findings, store.location):
         model_type = model.config.model_type if model.config else ""
         tokenizer = read_tokenizer(store, model_type=model_type, release=release)
         model = replace(model, tokenizer=tokenizer)
-    return replace(model, findings=tuple(findings))
+    return most_complete(replace(model, findings=tuple(findings)))
 
 
 @contextlib.contextmanager
-def _noting(findings: list[Finding], config_path: str) -> Iterator[None]:
-    """Damage ends a stage but not the reading, so that one run names every problem."""
+def _collecting_findings(findings: list[Finding], config_path: str) -> Iterator[None]:
+    """Turn damage into findings and go on, so that one run names every problem."""
     try:
         yield
     except ConfigError as error:
@@ -104,7 +111,9 @@ def _noting(findings: list[Finding], config_path: str) -> Iterator[None]:
         findings.extend(error.findings)
 
 
-def _with_config(model: Model, raw: Mapping[str, object], extra: Sequence[Family]) -> Model:
+def _with_config(
+    model: PartialModel, raw: Mapping[str, object], extra: Sequence[Family]
+) -> PartialModel:
     architecture = model.architecture
     config = read_config(raw, architecture)
     if architecture is None:
@@ -119,7 +128,7 @@ def _with_config(model: Model, raw: Mapping[str, object], extra: Sequence[Family
     return replace(model, config=config, family=family, expected=expected)
 
 
-def _with_standard_tensors(model: Model, raw: Mapping[str, object]) -> Model:
+def _with_standard_tensors(model: PartialModel, raw: Mapping[str, object]) -> PartialModel:
     architecture, config = model.architecture, model.config
     drops = list(architecture.drops) if architecture else []
     stored = dict(model.tensors)

@@ -13,8 +13,8 @@ from draftdock.findings.wording import quote
 from draftdock.storage.base import Store
 from draftdock.storage.side_files import read_file
 from draftdock.system.jsonfile import dump_json, parse_json
+from draftdock.weights.filenames import MANIFEST
 
-MANIFEST = "draftdock-manifest.json"
 FORMAT_VERSION = 1
 _BLANK = b"00000000"
 _SEAL = re.compile(rb'"manifest_crc32c": "([0-9a-f]{8})"\n}\n\Z')

@@ -1,30 +1,37 @@
-"""A checkpoint once it is understood: architecture, family, standard tensor names, tokenizer."""
+"""A checkpoint once it is understood: architecture, config, standard tensor names, tokenizer.
 
+A `Model` has all of those. A checkpoint that lacks one is a `PartialModel`, whose findings say why.
+`ModelWeights` and `ModelTokens` are the two halves, for rules that need only one of them.
+"""
+
+import functools
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any
 
 from draftdock.families.base import Architecture, Config, Family
+from draftdock.findings.checks import Skip
 from draftdock.findings.finding import Finding
 from draftdock.model.checkpoint import Checkpoint
 from draftdock.tokenizer.model import Tokenizer
-from draftdock.weights.tensors import TensorMeta
+from draftdock.weights.tensors import Shape, TensorMeta
 
 
-@dataclass(frozen=True)
-class Model:
-    """What rules look at. A part that could not be read is None, and `findings` says why."""
+@dataclass(frozen=True, kw_only=True)
+class PartialModel:
+    """As much of a model as could be read."""
 
     checkpoint: Checkpoint
-    config: Config | None
-    architecture: Architecture | None  # None if unknown
-    family: Family | None  # the sized family that the shapes match
     requested: Family | Architecture | None  # what the user named; None for auto
     tensors: Mapping[str, TensorMeta]  # by standard name, FP8 scales attached
-    dropped: tuple[str, ...]  # stored names of buffers that loaders recompute
-    tokenizer: Tokenizer | None
+    config: Config | None = None
+    architecture: Architecture | None = None
+    expected: Mapping[str, Shape] | None = field(default=None, repr=False)  # by the config
+    tokenizer: Tokenizer | None = None
+    family: Family | None = None  # the sized family that the shapes match
+    dropped: tuple[str, ...] = ()  # stored names of buffers that loaders recompute
     findings: tuple[Finding, ...] = ()
-    expected: Mapping[str, tuple[int, ...]] | None = field(default=None, repr=False)
 
     @property
     def location(self) -> str:
@@ -61,9 +68,8 @@ class Model:
         ids = set(self.token_ids("eos_token_id"))
         if self.tokenizer and (text := self.tokenizer.roles.get("eos")):
             added = [id for id, token in self.tokenizer.added.items() if token.content == text]
-            ids.update(
-                added or ([self.tokenizer.vocab[text]] if text in self.tokenizer.vocab else [])
-            )
+            ordinary = [self.tokenizer.vocab[text]] if text in self.tokenizer.vocab else []
+            ids.update(added or ordinary)
         return frozenset(ids)
 
     def token_ids(self, key: str) -> tuple[int, ...]:
@@ -75,7 +81,75 @@ class Model:
         return tuple(dict.fromkeys(id for id in flat if type(id) is int and id >= 0))
 
 
-# Where there is no adapter, the embedding is found by the names that model libraries give it.
+@dataclass(frozen=True, kw_only=True)
+class ModelWeights(PartialModel):
+    """A checkpoint whose architecture is known, and so every tensor that its config calls for."""
+
+    config: Config
+    architecture: Architecture
+    expected: Mapping[str, Shape] = field(repr=False)
+
+    def with_tokenizer(self, tokenizer: Tokenizer) -> "Model":
+        """The complete model that these weights make with a tokenizer."""
+        return Model(**{**_parts(self), "tokenizer": tokenizer})
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelTokens(PartialModel):
+    """A checkpoint of any architecture whose tokenizer was read: all that the pair's rules need."""
+
+    tokenizer: Tokenizer
+
+
+@dataclass(frozen=True, kw_only=True)
+class Model(ModelWeights, ModelTokens):
+    """A checkpoint with its architecture, config and tokenizer."""
+
+    tokenizer: Tokenizer
+
+
+def most_complete(model: PartialModel) -> PartialModel:
+    """The same parts, as the most complete of the four types that they make up."""
+    parts = _parts(model)
+    if model.config and model.architecture and model.expected is not None:
+        return Model(**parts) if model.tokenizer else ModelWeights(**parts)
+    return ModelTokens(**parts) if model.tokenizer else PartialModel(**parts)
+
+
+def _parts(model: PartialModel) -> dict[str, Any]:
+    return {part.name: getattr(model, part.name) for part in fields(model)}
+
+
+def needs_weights(
+    rule: Callable[[ModelWeights], Iterable[Finding]],
+) -> Callable[[PartialModel], Iterable[Finding]]:
+    """Make a rule skip a checkpoint whose config or architecture is not known."""
+
+    @functools.wraps(rule)
+    def check(model: PartialModel) -> Iterable[Finding]:
+        if isinstance(model, ModelWeights):
+            return rule(model)
+        unknown = "this architecture's tensors are not known"
+        raise Skip(unknown if model.config else "the config could not be read")
+
+    return check
+
+
+def needs_tokens(
+    rule: Callable[[ModelTokens], Iterable[Finding]],
+) -> Callable[[PartialModel], Iterable[Finding]]:
+    """Make a rule skip a checkpoint whose tokenizer could not be read."""
+
+    @functools.wraps(rule)
+    def check(model: PartialModel) -> Iterable[Finding]:
+        if isinstance(model, ModelTokens):
+            return rule(model)
+        raise Skip("no tokenizer could be read")
+
+    return check
+
+
+# An unknown architecture's embedding is found by the names that model libraries give it.
 _EMBEDDING_NAMES = (
     "embed_tokens.weight",
     "tok_embeddings.weight",

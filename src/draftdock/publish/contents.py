@@ -8,10 +8,10 @@ from pathlib import Path
 
 from draftdock.findings.finding import Finding, Severity
 from draftdock.findings.wording import some
-from draftdock.model.checkpoint import CONFIG, GENERATION_CONFIG, LICENCE_NAME, Checkpoint
-from draftdock.model.manifest import MANIFEST
+from draftdock.model.checkpoint import Checkpoint
 from draftdock.publish import rules
 from draftdock.storage.base import Store
+from draftdock.weights.filenames import CONFIG, GENERATION_CONFIG, LICENCE, MANIFEST
 
 SUBFOLDERS = ("additional_chat_templates",)
 
@@ -57,9 +57,7 @@ def choose_contents(checkpoint: Checkpoint, converted: Collection[str]) -> Conte
     findings, left = [], []
     for name in sorted(present.keys() - checked):
         needed = bool(_SIDE_FILE.fullmatch(name))
-        if name.startswith(".") or not (
-            needed or name in converted or LICENCE_NAME.fullmatch(name)
-        ):
+        if name.startswith(".") or not (needed or name in converted or LICENCE.fullmatch(name)):
             left.append(name)
         elif target := _foreign_target(store, name):
             message = f"The file is a link to {target}, so it is not uploaded"

@@ -5,10 +5,9 @@ import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from draftdock.model.checkpoint import CONFIG
 from draftdock.publish.contents import affects_loading
 from draftdock.publish.destination import File, Held
-from draftdock.weights.discovery import INDEX
+from draftdock.weights.filenames import CONFIG, INDEX
 
 # Without these nothing loads. They arrive last, in this order, and leave first, in the reverse.
 _GATES = (CONFIG, INDEX)

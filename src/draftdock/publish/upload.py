@@ -13,7 +13,7 @@ from draftdock.findings.rules import BAD_MANIFEST, USAGE
 from draftdock.findings.wording import command, some
 from draftdock.model.loading import open_model
 from draftdock.model.manifest import read_manifest
-from draftdock.model.model import Model
+from draftdock.model.model import PartialModel
 from draftdock.publish import access, describe, rules
 from draftdock.publish.contents import affects_loading, choose_contents, is_editable
 from draftdock.publish.destination import Destination, File, Held
@@ -125,7 +125,7 @@ def _address_hint(destination: str) -> str:
 
 
 def _inspect(
-    model: Model, allow_unchecked: bool, deep: bool, progress: Progress
+    model: PartialModel, allow_unchecked: bool, deep: bool, progress: Progress
 ) -> tuple[Finding, ...]:
     scope = "checkpoint"
     sound = check_model(model, scope, allow_unchecked=allow_unchecked, deep=deep, progress=progress)

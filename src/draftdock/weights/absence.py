@@ -6,6 +6,7 @@ from draftdock.findings import rules
 from draftdock.findings.finding import DraftdockError, Finding
 from draftdock.findings.wording import command, some
 from draftdock.storage.base import Store
+from draftdock.weights.filenames import ADAPTER_WEIGHTS, CONFIGS
 
 _FOLDERS_SEARCHED = 40
 # A file name's pattern, what it shows the folder to be, and what to do instead.
@@ -41,7 +42,7 @@ _OTHER_FORMATS = (
 
 def explain_absence(store: Store) -> Finding:
     names = [store.chosen_file] if store.chosen_file else list(store.files)
-    if any(re.fullmatch(r"adapter_model\.(safetensors|bin)", name) for name in names):
+    if any(name in ADAPTER_WEIGHTS for name in names):
         merge = command(
             "convert", "--checkpoint_path", "BASE_MODEL", "--adapter_path", store.location,
             "--output_path", "OUTPUT",
@@ -83,7 +84,7 @@ def _checkpoints_below(store: Store) -> list[str]:
             listing = store.list(folder)
         except DraftdockError:
             continue
-        if {"config.json", "params.json", "adapter_config.json"} & set(listing.files):
+        if any(name in listing.files for name in CONFIGS):
             found.append(folder)
         elif folder.count("/") < 2:
             pending += [f"{folder}/{name}" for name in listing.folders]

@@ -16,36 +16,19 @@ from draftdock.system import limits
 from draftdock.system.parallel import Meter, map_jobs
 from draftdock.system.progress import no_progress
 from draftdock.weights import safetensors
+from draftdock.weights.filenames import (
+    CONFIG,
+    INDEX,
+    NATIVE_PARAMS,
+    STANDARD_WEIGHTS,
+    TOKENIZER_JSON,
+    WEIGHT_NAMES,
+    WEIGHT_SUFFIXES,
+    WeightNames,
+)
 from draftdock.weights.tensors import TensorMeta, WeightsFile
 
-INDEX = "model.safetensors.index.json"
 _NUMBERED = re.compile(r"(.*)-(\d{1,6})-of-(\d{1,6})(\.\w+)")
-_WEIGHT_SUFFIXES = (".safetensors", ".bin", ".pt", ".pth")
-
-
-@dataclass(frozen=True)
-class _Kind:
-    """One way of naming weight files."""
-
-    single: str
-    shards: str  # a regular expression
-    index: str = ""
-
-    def holds(self, name: str) -> bool:
-        return name in (self.single, self.index) or bool(re.fullmatch(self.shards, name))
-
-
-_STANDARD = _Kind("model.safetensors", r"model(\.safetensors)?-\d+-of-\d+\.safetensors", INDEX)
-_KINDS = (  # the first that is present wins
-    _STANDARD,
-    _Kind("pytorch_model.bin", r"pytorch_model-\d+-of-\d+\.bin", "pytorch_model.bin.index.json"),
-    _Kind(
-        "consolidated.safetensors",
-        r"consolidated-\d+-of-\d+\.safetensors",
-        "consolidated.safetensors.index.json",
-    ),
-    _Kind("consolidated.pth", r"consolidated\.\d{1,3}\.pth"),
-)
 _LONE_WEIGHTS = re.compile(r"(?!\.|adapter_|optimizer|medusa).*\.safetensors|model\.(pt|pth|bin)")
 
 
@@ -75,10 +58,6 @@ class Weights:
         return any(re.fullmatch(r"layers\.\d+\.attention\.wq\.weight", n) for n in self.tensors)
 
 
-def is_standard_weights_name(name: str) -> bool:
-    return _STANDARD.holds(name)
-
-
 def read_weights(store: Store) -> Weights:
     present = [*store.files, *store.listing.dangling]
     kind = _choose(store, present)
@@ -86,7 +65,7 @@ def read_weights(store: Store) -> Weights:
         return Weights(None)
     findings = list(_other_sets(store, kind, present))
     index = kind.index if kind.index in present else None
-    refuse_dangling(store, [*filter(kind.holds, present), "config.json", "tokenizer.json"])
+    refuse_dangling(store, [*filter(kind.holds, present), CONFIG, TOKENIZER_JSON])
     shards = sorted(name for name in present if re.fullmatch(kind.shards, name))
     format = "safetensors" if kind.single.endswith(".safetensors") else "pytorch"
     try:
@@ -119,26 +98,26 @@ def read_weights(store: Store) -> Weights:
     return Weights(format, tuple(names), files, index, has_metadata, tuple(findings))
 
 
-def _choose(store: Store, present: Sequence[str]) -> _Kind | None:
+def _choose(store: Store, present: Sequence[str]) -> WeightNames | None:
     chosen = store.chosen_file
-    if chosen and chosen not in ("config.json", "params.json"):
-        for kind in _KINDS:
+    if chosen and chosen not in (CONFIG, NATIVE_PARAMS):
+        for kind in WEIGHT_NAMES:
             if kind.holds(chosen) and chosen != kind.single:
                 return kind
-        usable = chosen.endswith(_WEIGHT_SUFFIXES) and not chosen.startswith("adapter_model.")
-        return _Kind(chosen, "") if usable else None
+        usable = chosen.endswith(WEIGHT_SUFFIXES) and not chosen.startswith("adapter_model.")
+        return WeightNames(chosen, "") if usable else None
     # An index alone does not outrank another kind's files: a filtered download leaves it behind.
-    for kind in _KINDS:
+    for kind in WEIGHT_NAMES:
         if any(kind.holds(name) and name != kind.index for name in present):
             return kind
-    if indexed := [kind for kind in _KINDS if kind.index in present]:
+    if indexed := [kind for kind in WEIGHT_NAMES if kind.index in present]:
         return indexed[0]
     lone = [name for name in present if _LONE_WEIGHTS.fullmatch(name)]
-    return _Kind(lone[0], "") if len(lone) == 1 else None
+    return WeightNames(lone[0], "") if len(lone) == 1 else None
 
 
-def _other_sets(store: Store, used: _Kind, present: Sequence[str]) -> Iterator[Finding]:
-    others = [n for n in present if not used.holds(n) and any(k.holds(n) for k in _KINDS)]
+def _other_sets(store: Store, used: WeightNames, present: Sequence[str]) -> Iterator[Finding]:
+    others = [n for n in present if not used.holds(n) and any(k.holds(n) for k in WEIGHT_NAMES)]
     others += ["original/"] if "original" in store.listing.folders else []
     if others:
         mine = some([name for name in present if used.holds(name)], 1)
@@ -180,14 +159,14 @@ def _whole_series(shards: Sequence[str]) -> list[str]:
 
 
 def _two_readings(
-    store: Store, kind: _Kind, names: Sequence[str], present: Sequence[str], indexed: bool
+    store: Store, kind: WeightNames, names: Sequence[str], present: Sequence[str], indexed: bool
 ) -> Iterator[Finding]:
     stray = [n for n in present if kind.holds(n) and n != kind.index and n not in names]
     if stray:
         first = f"{kind.index} names {some(names)}" if indexed else some(names)
         message = f"Two readings are possible: {first}; or {some(stray)}"
         yield rules.BAD_INDEX.finding(store.location, message, readings=[list(names), stray])
-    elif kind is _STANDARD and not indexed and list(names) != [kind.single]:
+    elif kind is STANDARD_WEIGHTS and not indexed and list(names) != [kind.single]:
         yield rules.BAD_INDEX.finding(
             store.path(INDEX),
             "The shards have no index, so a save, copy or upload did not finish",
