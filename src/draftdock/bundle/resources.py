@@ -15,9 +15,10 @@ from draftdock.findings.wording import quote
 from draftdock.kube import documents
 from draftdock.kube.documents import Node, Source
 from draftdock.kube.names import is_resource_name
+from draftdock.kube.resource import API_VERSION as API_VERSION
+from draftdock.kube.resource import Resource as Resource
 from draftdock.system import container
 
-API_VERSION = "sambanova.ai/v1alpha1"
 STANDARD_INPUT = "<stdin>"
 
 _KINDS = {
@@ -25,33 +26,6 @@ _KINDS = {
 }
 
 File = str | os.PathLike[str]
-
-
-@dataclass(frozen=True)
-class Resource:
-    subject: str  # the file as the user named it, or the cluster
-    node: Node
-
-    @property
-    def kind(self) -> str:
-        return self.node.get("kind").text
-
-    @property
-    def name(self) -> str:
-        return self.node.get("metadata", "name").text
-
-    @property
-    def namespace(self) -> str:
-        return self.node.get("metadata", "namespace").text
-
-    @property
-    def spec(self) -> Node:
-        return self.node.get("spec")
-
-    def is_a(self, *kinds: str) -> bool:
-        """Other operators have kinds called Model and Bundle too."""
-        group, slash, _ = self.node.get("apiVersion").text.partition("/")
-        return self.kind in kinds and (group == "sambanova.ai" or not slash)
 
 
 def read_source(file: File) -> Source:

@@ -1,11 +1,13 @@
 """Rules about ModelBundles: their files, what they refer to, the cluster, and edits."""
 
 from draftdock.findings.finding import Rule
-from draftdock.kube import documents
+from draftdock.kube.rules import CRD_MISSING as CRD_MISSING
+from draftdock.kube.rules import DENIED as DENIED
+from draftdock.kube.rules import NO_CREDENTIALS as NO_CREDENTIALS
+from draftdock.kube.rules import UNREACHABLE as UNREACHABLE
 
 # Files and documents
 
-BAD_DOCUMENT = documents.BAD_DOCUMENT
 NO_BUNDLE = Rule(
     "BND002",
     "error",
@@ -270,41 +272,8 @@ CHECKPOINT_UNKNOWN = Rule(
     unchecked=True,
 )
 
-# The cluster
+# Status
 
-NO_CREDENTIALS = Rule(
-    "BND050",
-    "error",
-    "A kubeconfig names a cluster, and its credentials work",
-    why="draftdock reads the cluster as kubectl would, and never asks for a password.",
-    fix="Check that `kubectl get modelbundles` works, or pass --kubeconfig and --context.",
-    unchecked=True,
-)
-UNREACHABLE = Rule(
-    "BND051",
-    "error",
-    "The cluster answers",
-    why="Without an answer from its API server, nothing about the cluster is known.",
-    fix="Check the network or VPN, and the server's address in the kubeconfig.",
-    unchecked=True,
-)
-DENIED = Rule(
-    "BND052",
-    "error",
-    "You may read the resources",
-    why="draftdock needs get and list on the sambanova.ai resources of the namespace, no more.",
-    fix="Check the namespace, or ask the cluster's administrator for get and list on them.",
-    unchecked=True,
-)
-CRD_MISSING = Rule(
-    "BND053",
-    "error",
-    "The cluster knows SambaStack's resource kinds",
-    why="Without their CustomResourceDefinitions this is another cluster, or a SambaStack from "
-    "before ModelBundles.",
-    fix="Choose the right cluster with --context. `kubectl api-resources` lists its kinds.",
-    unchecked=True,
-)
 BUNDLE_MISSING = Rule(
     "BND054",
     "error",
@@ -313,9 +282,6 @@ BUNDLE_MISSING = Rule(
     fix="Apply the bundle with kubectl, or check its name and --namespace.",
     unchecked=True,
 )
-
-# Status
-
 REJECTED = Rule(
     "BND060",
     "error",

@@ -11,23 +11,15 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from draftdock.findings.finding import DraftdockError, Rule
+from draftdock.findings.finding import DraftdockError
 from draftdock.findings.wording import quote, size
+from draftdock.kube.rules import BAD_DOCUMENT
 from draftdock.system import limits
 from draftdock.system.jsonfile import failed_download
 
 MAX_BYTES = 32 * limits.MIB  # a cluster's whole catalogue is a few MB
 MAX_VALUES = 1_000_000  # counted with every alias expanded
 MAX_DEPTH = limits.JSON_DEPTH
-
-BAD_DOCUMENT = Rule(
-    "BND001",
-    "error",
-    "Resource files are valid YAML or JSON",
-    why="kubectl refuses a file that does not parse, and of a repeated key one value is lost. "
-    "Files beyond any real size, depth or alias expansion are refused too.",
-    fix="Correct the line, and check its indentation.",
-)
 
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _LINE_BREAK = re.compile(r"\r\n?|\n")

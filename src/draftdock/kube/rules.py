@@ -1,0 +1,45 @@
+"""Rules about reading resources, from files and from a cluster."""
+
+from draftdock.findings.finding import Rule
+
+BAD_DOCUMENT = Rule(
+    "BND001",
+    "error",
+    "Resource files are valid YAML or JSON",
+    why="kubectl refuses a file that does not parse, and of a repeated key one value is lost. "
+    "Files beyond any real size, depth or alias expansion are refused too.",
+    fix="Correct the line, and check its indentation.",
+)
+NO_CREDENTIALS = Rule(
+    "BND050",
+    "error",
+    "A kubeconfig names a cluster, and its credentials work",
+    why="draftdock reads the cluster as kubectl would, and never asks for a password.",
+    fix="Check that `kubectl get modelbundles` works, or pass --kubeconfig and --context.",
+    unchecked=True,
+)
+UNREACHABLE = Rule(
+    "BND051",
+    "error",
+    "The cluster answers",
+    why="Without an answer from its API server, nothing about the cluster is known.",
+    fix="Check the network or VPN, and the server's address in the kubeconfig.",
+    unchecked=True,
+)
+DENIED = Rule(
+    "BND052",
+    "error",
+    "You may read the resources",
+    why="draftdock needs get and list on the sambanova.ai resources of the namespace, no more.",
+    fix="Check the namespace, or ask the cluster's administrator for get and list on them.",
+    unchecked=True,
+)
+CRD_MISSING = Rule(
+    "BND053",
+    "error",
+    "The cluster knows SambaStack's resource kinds",
+    why="Without their CustomResourceDefinitions this is another cluster, or a SambaStack from "
+    "before ModelBundles.",
+    fix="Choose the right cluster with --context. `kubectl api-resources` lists its kinds.",
+    unchecked=True,
+)
