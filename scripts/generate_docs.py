@@ -8,6 +8,7 @@ import inspect
 import itertools
 import re
 import sys
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -25,6 +26,9 @@ PREFIXES = {
     "ARC": "Family, shapes and context length",
     "BND": "ModelBundle",
     "CKP": "One checkpoint's files, tensors and config",
+    "DST": "Distillation",
+    "FWD": "What a forward pass shows",
+    "REF": "Differences from the platform's reference checkpoint",
     "EST": "Estimates",
     "LAY": "Serving layout",
     "RUN": "The run itself",
@@ -48,30 +52,44 @@ def leaves(group: click.Group, parent: click.Context) -> Iterator[click.Context]
         yield from leaves(command, context) if isinstance(command, click.Group) else [context]
 
 
+def flag_rows(context: click.Context) -> dict[str, str]:
+    """A command's flags as table rows, by their first name."""
+    options = [option for option in context.command.params if isinstance(option, click.Option)]
+    records = filter(None, (option.get_help_record(context) for option in options))
+    rows = ((flag.replace("|", r"\|"), prose(meaning)) for flag, meaning in records)
+    return {flag.split()[0].rstrip(","): f"| `{flag}` | {meaning} |" for flag, meaning in rows}
+
+
 def commands() -> Iterator[str]:
-    for context in leaves(cli, click.Context(cli, info_name="draftdock")):
+    contexts = list(leaves(cli, click.Context(cli, info_name="draftdock")))
+    uses = Counter(item for context in contexts for item in flag_rows(context).items())
+    shared: dict[str, str] = {}
+    for (name, row), number in uses.most_common():
+        if number > 2:
+            shared.setdefault(name, row)
+    yield "## Shared flags\n\n| Flag | Meaning |\n|---|---|"
+    yield from (*shared.values(), "")
+    for context in contexts:
         command = context.command
         usage = " ".join([context.command_path, *command.collect_usage_pieces(context)])
         yield f"## {context.command_path.removeprefix('draftdock ')}\n\n`{usage}`\n"
         yield from (prose(part) + "\n" for part in inspect.cleandoc(command.help).split("\n\n"))
         examples = [line[2:] for line in command.epilog.splitlines() if line.startswith("  ")]
-        yield "```\n" + "\n".join(examples) + "\n```\n\n| Flag | Meaning |\n|---|---|"
-        flags = [option for option in command.params if isinstance(option, click.Option)]
-        for record in filter(None, (option.get_help_record(context) for option in flags)):
-            flag = record[0].replace("|", r"\|")
-            yield f"| `{flag}` | {prose(record[1])} |"
-        yield ""
+        yield "```\n" + "\n".join(examples) + "\n```\n"
+        rows = flag_rows(context)
+        if own := [row for name, row in rows.items() if shared.get(name) != row]:
+            yield from ("| Flag | Meaning |\n|---|---|", *own, "")
+        if common := [f"`{name}`" for name, row in rows.items() if shared.get(name) == row]:
+            yield f"Shared: {', '.join(common)}.\n"
 
 
 def rules() -> Iterator[str]:
     for prefix, group in itertools.groupby(all_rules().values(), lambda rule: rule.code[:3]):
-        yield f"## {prefix}: {PREFIXES[prefix]}\n"
+        yield f"## {prefix}: {PREFIXES[prefix]}\n\n| Code | Severity | Requires |\n|---|---|---|"
         for rule in group:
-            level = rule.severity + (
-                ", exit 2" if rule.unchecked and rule.severity == "error" else ""
-            )
-            yield f"### {rule.code}\n\n**{prose(rule.title)}** ({level}). {prose(rule.why)}\n"
-            yield from [f"Fix: {prose(rule.fix)}\n"] if rule.fix else []
+            level = "exit 2" if rule.unchecked and rule.severity == "error" else rule.severity
+            yield f"| {rule.code} | {level} | {prose(rule.title)} |"
+        yield ""
 
 
 def families() -> Iterator[str]:

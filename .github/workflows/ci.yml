@@ -19,9 +19,4 @@ jobs:
       - uses: mamba-org/setup-micromamba@v2
         with:
           init-shell: none
-      - name: Install torch's CPU build, from the index that the image uses
-        run: |
-          python -m venv .venv
-          index=$(sed -n 's/^ARG TORCH_INDEX_URL=//p' Dockerfile)
-          .venv/bin/pip install --no-deps --index-url "$index" --requirement requirements/torch.txt
       - run: bash .ci/run

@@ -15,7 +15,7 @@ def check_model(
     deep: bool = False,
     progress: Progress = no_progress,
 ) -> Results:
-    """Is the checkpoint sound? Whether it is in the serving layout is another question."""
+    """Run every rule on whether one checkpoint is sound. Its layout is another question."""
     from draftdock.validators.checkpoint import tokenizer
 
     return (
@@ -26,7 +26,7 @@ def check_model(
 
 
 def check_weights(model: PartialModel, scope: str, *, allow_unchecked: bool = False) -> Results:
-    """The rules that need only the headers and the config."""
+    """Run the rules that need only the headers and the config."""
     checks: tuple[Check[PartialModel], ...] = (
         *files.CHECKS,
         *family.CHECKS,

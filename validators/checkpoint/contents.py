@@ -1,6 +1,7 @@
 """The rules that read every byte: finite weights, and the manifest's checksums."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 
 from draftdock.findings import rules
 from draftdock.findings.checks import Check, Results, Skip, run_checks
@@ -47,6 +48,7 @@ ZIP_CHECKSUM = Rule(
 
 
 def check_contents(model: PartialModel, scope: str, deep: bool, progress: Progress) -> Results:
+    """Run the rules on the manifest and, with `deep`, on every byte of the weights."""
     store = model.checkpoint.store
     manifest, damage = None, []
     try:
@@ -54,9 +56,8 @@ def check_contents(model: PartialModel, scope: str, deep: bool, progress: Progre
     except DraftdockError as error:
         if error.finding.unchecked:
             raise
-        subject, message, hint = error.finding.subject, error.finding.message, error.finding.hint
         severity = "error" if deep else rules.BAD_MANIFEST.severity
-        damage = [rules.BAD_MANIFEST.finding(subject, message, hint=hint, severity=severity)]
+        damage = [replace(error.finding, severity=severity)]
     checksums: dict[str, str] = {}
 
     def values(model: PartialModel) -> Iterator[Finding]:
@@ -95,6 +96,7 @@ def check_contents(model: PartialModel, scope: str, deep: bool, progress: Progre
 
 
 def not_finite(path: str, tensor: str, value: float, position: list[int]) -> Finding:
+    """The finding for a NaN, an Inf or a value that overflows bfloat16."""
     what = {"nan": "NaN", "inf": "Inf", "-inf": "-Inf"}.get(str(value))
     what = what or f"{value:.8g}, which overflows bfloat16,"
     message = f"{tensor} has {what} at position {position}"
@@ -104,6 +106,7 @@ def not_finite(path: str, tensor: str, value: float, position: list[int]) -> Fin
 def damaged_storages(
     tensors: Iterable[tuple[Store, TensorMeta]], progress: Progress
 ) -> list[Finding]:
+    """A finding for each tensor of a PyTorch file that fails its saved checksum."""
     from draftdock.weights.scan import damaged_tensors
 
     return [
@@ -113,6 +116,7 @@ def damaged_storages(
 
 
 def head_differs(model: PartialModel) -> Iterator[Finding]:
+    """The warning for a head that the config calls tied, but that is not the embedding."""
     if not (isinstance(model, ModelWeights) and model.config.tied):
         return
     embedding = model.tensors.get(model.architecture.embedding)

@@ -80,6 +80,7 @@ def _standard_class(model: PartialModel) -> Iterator[Finding]:
 
 
 def inventory_known(model: PartialModel, allow_unchecked: bool) -> Iterator[Finding]:
+    """The finding for an architecture whose tensors cannot be checked."""
     if model.config is None:
         raise Skip("the config could not be read")
     if model.expected is None:

@@ -71,7 +71,7 @@ _LISTED = 50  # names in a finding's details
 
 
 def unsupported_format(model: PartialModel) -> Iterator[Finding]:
-    """A private layout may be quantised in any way, so only other models are judged."""
+    """The finding for what is no whole model in floats. A private layout may be anything."""
     if model.architecture and model.architecture.private_layout:
         return
     formats = {(file.metadata or {}).get("format", "") for file in model.checkpoint.weights.files}
@@ -80,15 +80,15 @@ def unsupported_format(model: PartialModel) -> Iterator[Finding]:
         yield rules.UNSUPPORTED_FORMAT.finding(model.location, message, hint=kind[1])
 
 
-def _expected_tensors(model: ModelWeights) -> Mapping[str, Shape]:
+def _require_tensors(model: ModelWeights) -> None:
     if not model.tensors and not model.dropped:
         raise Skip("no weights could be read")
-    return model.expected
 
 
 @needs_weights
 def _check_tensors(model: ModelWeights) -> Iterator[Finding]:
-    expected = _expected_tensors(model)
+    _require_tensors(model)
+    expected = model.expected
     if any(unsupported_format(model)):
         raise Skip("the format is not supported")
     partial = [
@@ -109,7 +109,8 @@ def _check_tensors(model: ModelWeights) -> Iterator[Finding]:
 
 @needs_weights
 def _missing(model: ModelWeights) -> Iterator[Finding]:
-    expected = _expected_tensors(model)
+    _require_tensors(model)
+    expected = model.expected
     if not model.checkpoint.weights.complete:
         raise Skip("some shards could not be read")
     if any(unsupported_format(model)) or any("flat_param" in name for name in model.tensors):
@@ -166,12 +167,14 @@ def _wrong_shapes(model: ModelWeights, expected: Mapping[str, Shape]) -> Iterato
 
 def _wrong_dtypes(model: ModelWeights, expected: Mapping[str, Shape]) -> Iterator[Finding]:
     whole = model.checkpoint.weights.complete  # else a scale may be in a shard that is missing
-    wrong = [
-        f"{name} is {tensor.dtype}" + (" with no scale that fits" if fp8 else "")
-        for name, tensor in model.tensors.items()
-        if name in expected and tensor.dtype not in FLOAT_DTYPES and tensor.scale is None
-        if not (fp8 := tensor.dtype in FP8_DTYPES) or whole
-    ]
+    wrong = []
+    for name, tensor in model.tensors.items():
+        if name not in expected or tensor.dtype in FLOAT_DTYPES or tensor.scale:
+            continue
+        if tensor.dtype not in FP8_DTYPES:
+            wrong.append(f"{name} is {tensor.dtype}")
+        elif whole:
+            wrong.append(f"{name} is {tensor.dtype} with no scale that fits")
     if wrong:
         yield WRONG_DTYPE.finding(model.location, some(wrong), tensors=wrong[:_LISTED])
 

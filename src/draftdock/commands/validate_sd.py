@@ -1,6 +1,7 @@
 """`validate-sd`: whether a draft and a target will work together."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 from draftdock.families.base import Family
@@ -8,6 +9,7 @@ from draftdock.findings import rules
 from draftdock.findings.checks import run_checks
 from draftdock.findings.finding import DraftdockError, Finding
 from draftdock.findings.report import DEFAULT_POLICY, Policy, Report
+from draftdock.findings.wording import command
 from draftdock.model.description import describe, one_line
 from draftdock.model.loading import open_model
 from draftdock.serving.families import extra_families
@@ -77,7 +79,7 @@ def validate_sd(
     findings, repair = alignment.advise(
         pair, compared.findings, of_draft.findings, chosen.results.findings
     )
-    return Report(
+    report = Report(
         "validate-sd",
         findings=(*serving.findings, *findings),
         checks=chosen.results.outcomes,
@@ -95,6 +97,10 @@ def validate_sd(
         closing=() if deep else ("Weight values were not read; --deep reads them.",),
         policy=policy,
     )
+    if report.verdict != "pass":
+        return report
+    both = ("--target_checkpoint_path", target.location, "--draft_checkpoint_path", draft.location)
+    return replace(report, closing=(*report.closing, f"Next: {command('estimate', *both)}"))
 
 
 def _check_arguments(engine: str, max_seq_len: int | None) -> None:
@@ -133,12 +139,17 @@ def _summary(pair: Pair, chosen: Judgement) -> Iterator[str]:
 
 
 def _engine_lines(judged: Mapping[str, Judgement], engine: str) -> Iterator[str]:
-    yield "engines:"
+    """One line for the engines that take the pair, and one for each that does not."""
+    names = {name: f"{name} [decides the exit code]" if name == engine else name for name in judged}
+    if able := [names[name] for name in judged if judged[name].data["compatible"]]:
+        yield f"compatible with: {', '.join(able)}"
     for name, judgement in judged.items():
         data = judgement.data
-        line = f"no ({', '.join(data['codes'])})" if data["codes"] else "yes"
+        if data["compatible"]:
+            continue
+        line = f"{names[name]}: no ({', '.join(data['codes'])})"
         if judgement.refusals:
             line += f": {judgement.refusals[0].message}"
-        elif data["codes"] and data["own_check"]:
+        elif data["own_check"]:
             line += ", though its own check of the pair would not notice"
-        yield f"  {name:<13}{line}" + (" [decides the exit code]" if name == engine else "")
+        yield line

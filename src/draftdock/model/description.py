@@ -9,6 +9,7 @@ from draftdock.weights.filenames import MANIFEST
 
 
 def architecture_name(model: PartialModel) -> str:
+    """The architecture's name, else the config's model_type, else "unknown"."""
     if model.architecture:
         return model.architecture.name
     return (model.config.model_type if model.config else "") or "unknown"
@@ -37,7 +38,7 @@ def describe(model: PartialModel) -> dict[str, Any]:
 
 
 def one_line(model: PartialModel) -> str:
-    """Such as "llama3-8b, 8.0B parameters, vocabulary 128,256, context 131,072"."""
+    """A checkpoint in one line: "llama3-8b, 8.0B parameters, vocabulary 128,256, context 8,192"."""
     parts = [model.family.name if model.family else architecture_name(model)]
     if model.parameters:
         untied = " once untied" if model.config and model.config.tied and model.expected else ""

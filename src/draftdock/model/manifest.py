@@ -11,13 +11,14 @@ from draftdock.findings import rules
 from draftdock.findings.finding import DraftdockError
 from draftdock.findings.wording import quote
 from draftdock.storage.base import Store
+from draftdock.storage.checksum import crc32c
 from draftdock.storage.side_files import read_file
 from draftdock.system.jsonfile import dump_json, parse_json
 from draftdock.weights.filenames import MANIFEST
 
 FORMAT_VERSION = 1
 _BLANK = b"00000000"
-_SEAL = re.compile(rb'"manifest_crc32c": "([0-9a-f]{8})"\n}\n\Z')
+_OWN_CHECKSUM = re.compile(rb'"manifest_crc32c": "([0-9a-f]{8})"\n}\n\Z')
 
 
 @dataclass(frozen=True)
@@ -45,8 +46,6 @@ class Manifest:
 
 def encode_manifest(manifest: Manifest) -> bytes:
     """The file. Its last field is its own checksum, taken with that field as zeros."""
-    from draftdock.storage.checksum import crc32c
-
     fields = msgspec.to_builtins(manifest)
     blank = dump_json({"format_version": FORMAT_VERSION, **fields, "manifest_crc32c": "0" * 8})
     before, _, after = blank.rpartition(_BLANK)
@@ -55,15 +54,14 @@ def encode_manifest(manifest: Manifest) -> bytes:
 
 def is_sealed(data: bytes) -> bool:
     """Whether a manifest's bytes are those that were written."""
-    from draftdock.storage.checksum import crc32c
-
-    seal = _SEAL.search(data)
-    if seal is None:
+    own = _OWN_CHECKSUM.search(data)
+    if own is None:
         return False
-    return crc32c(data[: seal.start(1)] + _BLANK + data[seal.end(1) :]).encode() == seal[1]
+    return crc32c(data[: own.start(1)] + _BLANK + data[own.end(1) :]).encode() == own[1]
 
 
 def read_manifest(store: Store) -> Manifest | None:
+    """A folder's manifest, or None if it has none. Raises if it is damaged or too new."""
     if MANIFEST not in store.files:
         return None
     path = store.path(MANIFEST)

@@ -35,6 +35,7 @@ class PartialModel:
 
     @property
     def location(self) -> str:
+        """The checkpoint as the user named it."""
         return self.checkpoint.location
 
     @property
@@ -50,6 +51,7 @@ class PartialModel:
 
     @property
     def embedding_rows(self) -> int | None:
+        """How many ids the embedding has rows for, if it was found."""
         embedding = self.embedding
         return embedding.shape[0] if embedding and len(embedding.shape) == 2 else None
 

@@ -75,7 +75,7 @@ def _join(parts: Sequence[TensorMeta], axis: int | None) -> TensorMeta:
 
 
 def require_all_parts(checkpoint: Checkpoint, tensors: dict[str, TensorMeta]) -> None:
-    """Parts are not numbered "of N", so a missing last one shows only in the joined width."""
+    """Raise if the joined width shows that a last part is missing: none is numbered "of N"."""
     query = tensors.get("model.layers.0.self_attn.q_proj.weight")
     names = checkpoint.weights.names
     if query and len(query.shape) == 2 and re.fullmatch(r"consolidated\.\d+\.pth", names[0]):

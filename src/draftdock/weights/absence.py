@@ -41,6 +41,7 @@ _OTHER_FORMATS = (
 
 
 def explain_absence(store: Store) -> Finding:
+    """The finding that says what a folder without weights holds instead."""
     names = [store.chosen_file] if store.chosen_file else list(store.files)
     if any(name in ADAPTER_WEIGHTS for name in names):
         merge = command(

@@ -59,6 +59,7 @@ class Weights:
 
 
 def read_weights(store: Store) -> Weights:
+    """Choose a folder's weight files and read their headers. Damage becomes findings."""
     present = [*store.files, *store.listing.dangling]
     kind = _choose(store, present)
     if kind is None:
@@ -191,6 +192,7 @@ def _read_files(store: Store, names: Sequence[str]) -> list[WeightsFile | Findin
 
 
 def read_weights_file(store: Store, name: str) -> WeightsFile:
+    """One file's tensors, from its safetensors header or its pickle."""
     if name.endswith(".safetensors"):
         return safetensors.read_header(store, name)
     from draftdock.weights.pytorch import read_pytorch
@@ -202,20 +204,12 @@ def _compare_index(
     path: str, weight_map: Mapping[str, str], files: Sequence[WeightsFile]
 ) -> Iterator[Finding]:
     held = {file.name: file.tensors for file in files}
-    absent = [
-        f"{tensor} in {file}"
-        for tensor, file in weight_map.items()
-        if file in held and tensor not in held[file]
-    ]
-    unlisted = [
-        f"{tensor} in {file}"
-        for file, tensors in held.items()
-        for tensor in tensors
-        if weight_map.get(tensor) != file
-    ]
-    if absent:
+    listed = [f"{tensor} in {file}" for tensor, file in weight_map.items() if file in held]
+    stored = [f"{tensor} in {file}" for file, tensors in held.items() for tensor in tensors]
+    agreed = set(listed) & set(stored)
+    if absent := [place for place in listed if place not in agreed]:
         yield rules.BAD_INDEX.finding(path, f"The index lists what is not there: {some(absent)}")
-    if unlisted:
+    if unlisted := [place for place in stored if place not in agreed]:
         yield rules.BAD_INDEX.finding(path, f"The index does not list {some(unlisted)}")
 
 

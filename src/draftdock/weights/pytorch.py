@@ -31,6 +31,7 @@ class _CutShort(Exception):
 
 
 def read_pytorch(store: Store, name: str) -> WeightsFile:
+    """Where each tensor of a PyTorch file lies. Raises if the file is damaged or unsafe."""
     path, file_size = store.path(name), store.info(name).size
     start = store.read(name, 0, min(file_size, 256)) if file_size else b""
     if problem := failed_download(start):

@@ -24,6 +24,7 @@ _FIRST_READ = 32_768  # holds most headers, which saves a remote store a request
 
 
 def read_header(store: Store, name: str) -> WeightsFile:
+    """Where each tensor of a safetensors file lies. Raises if the file is damaged."""
     path, file_size = store.path(name), store.info(name).size
     start = store.read(name, 0, min(file_size, _FIRST_READ)) if file_size else b""
     if problem := failed_download(start[:256]):
@@ -45,8 +46,8 @@ def read_header(store: Store, name: str) -> WeightsFile:
         start += store.read(name, len(start), data_start - len(start))
 
     header = _parse(start[8:data_start], path)
-    metadata = header.pop("__metadata__", None)
-    metadata = {} if metadata is None else metadata
+    if (metadata := header.pop("__metadata__", None)) is None:
+        metadata = {}
     if not isinstance(metadata, dict) or not all(isinstance(v, str) for v in metadata.values()):
         raise rules.BAD_HEADER.error(path, "__metadata__ is not a map of strings")
     tensors = [_tensor(key, entry, name, data_start, path) for key, entry in header.items()]
