@@ -1,4 +1,4 @@
-"""One module per architecture, with its sizes as rows. Plug-ins import what they need from here."""
+"""Architectures and their sizes. Plug-ins import what they need from here."""
 
 from draftdock.families.base import Architecture, Config, ConfigError, Family, Inventory, Shapes
 from draftdock.families.decoder import decoder_inventory, rows

@@ -1,4 +1,4 @@
-"""What an adapter declares: an `Architecture`, and a `Family` row for each size."""
+"""What is declared of a model: an `Architecture`, and a `Family` row for each size."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -31,14 +31,14 @@ class Config:
     raw: Mapping[str, Any]  # as in the file
     text: Mapping[str, Any]  # the language model's keys with defaults, even if they were nested
     model_type: str
-    vocab_size: int | None  # None only where there is no adapter to give a default
+    vocab_size: int | None  # None only where the architecture is unknown, and so its default
     context_length: int | None
     shapes: Shapes | None
     tied: bool
 
     @property
     def dense(self) -> Shapes:
-        """The shapes, for an inventory: one is only asked for once they are known."""
+        """The shapes, which are always known by the time that an inventory is asked for."""
         assert self.shapes is not None
         return self.shapes
 

@@ -15,9 +15,8 @@ _OPTIONAL = {
     **dict.fromkeys(("attention_dropout", "initializer_range", "pretraining_tp"), 0),
     **dict.fromkeys(("sliding_window", "sliding_window_pattern", "max_window_layers"), 0),
     **dict.fromkeys(("attn_logit_softcapping", "final_logit_softcapping"), 0),
+    **dict.fromkeys(("use_cache", "use_sliding_window"), True),
     "query_pre_attn_scalar": 0,
-    "use_cache": True,
-    "use_sliding_window": True,
 }
 _ACTIVATIONS = re.compile(
     r"silu|(hard)?swish|(quick_)?gelu(_\w+)?|(leaky_|p)?relu[26]?|mish|tanh|sigmoid|linear|laplace|xielu"
@@ -25,6 +24,7 @@ _ACTIVATIONS = re.compile(
 
 
 def section(settings: Mapping[str, Any], key: str) -> Mapping[str, Any]:
+    """The object under a key; an empty one if it is absent or null."""
     value = settings.get(key)
     if value is not None and not isinstance(value, dict):
         raise ConfigError(f"{key} must be an object, not {shorten(repr(value))}")
@@ -32,6 +32,7 @@ def section(settings: Mapping[str, Any], key: str) -> Mapping[str, Any]:
 
 
 def whole_number(settings: Mapping[str, Any], key: str) -> int | None:
+    """The positive whole number under a key; None if it is absent or null."""
     value = settings.get(key)
     if value is None:
         return None
@@ -41,7 +42,7 @@ def whole_number(settings: Mapping[str, Any], key: str) -> int | None:
 
 
 def check_token_ids(settings: Mapping[str, Any]) -> None:
-    """An id written as text would escape every rule on ids, and loaders fail on it."""
+    """Refuse token ids that are not numbers: they escape every rule, and loaders fail on them."""
     for key in ("bos_token_id", "eos_token_id", "pad_token_id"):
         value = settings.get(key)
         ids = value if isinstance(value, list) else [] if value is None else [value]
@@ -50,7 +51,7 @@ def check_token_ids(settings: Mapping[str, Any]) -> None:
 
 
 def read_config(raw: Mapping[str, Any], architecture: Architecture | None) -> Config:
-    """Raises `ConfigError`. Without an inventory, shapes are read only if they are plain."""
+    """Check a config and fill in its architecture's defaults. Raises `ConfigError`."""
     given = section(raw, "text_config") or raw
     checked = bool(architecture and architecture.inventory)
     defaults = dict(architecture.defaults) if architecture else {}
@@ -66,9 +67,8 @@ def read_config(raw: Mapping[str, Any], architecture: Architecture | None) -> Co
             _check_kind(key, text[key], example)
     check_token_ids(raw)
     check_token_ids(given)
-    tied = next(
-        (s[key] for s in (raw, text) if s.get(key := "tie_word_embeddings") is not None), False
-    )
+    stated = [keys.get("tie_word_embeddings") for keys in (raw, text)]
+    tied = next((value for value in stated if value is not None), False)
     _check_kind("tie_word_embeddings", tied, False)
     try:
         shapes = _shapes(text)

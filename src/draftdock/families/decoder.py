@@ -7,6 +7,14 @@ from draftdock.families.base import Config, Family, Inventory, Shapes
 ATTENTION = ("q_proj", "k_proj", "v_proj", "o_proj")
 MLP = ("gate_proj", "up_proj", "down_proj")
 NORMS = ("input_layernorm", "post_attention_layernorm")
+DEFAULTS = {  # of Llama's config class, and of those that were copied from it
+    "vocab_size": 32000,
+    "hidden_size": 4096,
+    "num_hidden_layers": 32,
+    "num_attention_heads": 32,
+    "hidden_act": "silu",
+    "rms_norm_eps": 1e-6,
+}
 
 
 def decoder_inventory(
@@ -17,7 +25,7 @@ def decoder_inventory(
     qk_norm: bool = False,
     prefix: str = "",
 ) -> Inventory:
-    """Names and shapes. `biases` names the projections that have one, such as "q_proj"."""
+    """Every tensor's name and shape. `biases` names projections with one, such as "q_proj"."""
     hidden, mlp, layers, heads, kv_heads, head_dim = config.dense
     projections = {
         "self_attn.q_proj": (heads * head_dim, hidden),
@@ -45,6 +53,7 @@ def decoder_inventory(
 
 
 def attention_biases(config: Config) -> tuple[str, ...]:
+    """The attention projections that have a bias, by the config."""
     return ATTENTION if config.text.get("attention_bias") else ()
 
 

@@ -9,11 +9,12 @@ _WRAPPERS = re.compile(r"(?<![^.])(_checkpoint_wrapped_module|_fsdp_wrapped_modu
 
 
 def unwrapped(name: str) -> str:
-    """Without what DDP, torch.compile, FSDP, activation checkpointing and PEFT put in."""
+    """A name without what DDP, torch.compile, FSDP, activation checkpointing and PEFT put in."""
     return _PREFIXES.sub("", _WRAPPERS.sub("", name))
 
 
 def standard_name(name: str, architecture: Architecture | None) -> str:
+    """A stored tensor's name as the architecture's makers publish it."""
     name = unwrapped(name)
     for pattern, replacement in architecture.renames if architecture else ():
         name = re.sub(pattern, replacement, name)

@@ -58,6 +58,7 @@ def unsupported_kind(
 
 
 def declares_fp8(raw: Mapping[str, Any]) -> bool:
+    """Whether a config says that its weights are FP8."""
     return _settings(raw).get("quant_method") in _FP8_METHODS
 
 
@@ -84,7 +85,7 @@ def attach_scales(
 def _block(
     weight: TensorMeta, scale: TensorMeta, settings: Mapping[str, Any]
 ) -> tuple[int, int] | None:
-    """A block's size comes from the config: the shapes alone allow several at ragged edges."""
+    """The size of a scale's blocks, by the config: shapes alone allow several at ragged edges."""
     rows, columns = weight.shape
     if not rows or not columns:
         return None
@@ -99,11 +100,7 @@ def _block(
     if settings.get("quant_method") == "fp8" and "weight_block_size" not in settings:
         declared.append([128, 128])  # transformers' default
     for block in [*declared, [1, columns]]:
-        if (
-            isinstance(block, list)
-            and len(block) == 2
-            and all(type(n) is int and n > 0 for n in block)
-        ):
+        if isinstance(block, list) and [*map(type, block)] == [int, int] and min(block) > 0:
             grid = (math.ceil(rows / block[0]), math.ceil(columns / block[1]))
             if scale.shape == grid or (grid[1] == 1 and scale.shape == grid[:1]):
                 return min(block[0], rows), min(block[1], columns)

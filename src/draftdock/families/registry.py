@@ -1,12 +1,13 @@
 """Finding architectures and families, built-in or installed, by name or by config."""
 
 import functools
+import pkgutil
 import re
 from collections.abc import Mapping, Sequence
 from importlib import metadata
 from typing import Any
 
-from draftdock.families import rules
+from draftdock.families import architectures, rules
 from draftdock.families.base import Architecture, Config, Family
 from draftdock.findings.wording import nearest, quote
 
@@ -17,9 +18,13 @@ _NOISE = re.compile(r"^meta-|-(instruct|chat|it|pt|hf|base|fp8|untie|v0[.-]\d+$|
 
 @functools.cache
 def all_architectures() -> tuple[Architecture, ...]:
-    """An entry point gives one `Architecture`, or a tuple of them."""
+    """Those of plug-ins, then the built-in ones. Each source gives one, or a tuple of them."""
+    entries = sorted(metadata.entry_points(group=ENTRY_POINT_GROUP), key=lambda entry: entry.name)
+    entries = [entry for entry in entries if not entry.value.startswith("draftdock.")]
+    for module in pkgutil.iter_modules(architectures.__path__, f"{architectures.__name__}."):
+        entries.append(metadata.EntryPoint(module.name, f"{module.name}:ARCHITECTURE", ""))
     found: list[Architecture] = []
-    for entry in sorted(metadata.entry_points(group=ENTRY_POINT_GROUP), key=lambda e: e.name):
+    for entry in entries:
         try:
             loaded = entry.load()
             items = loaded if isinstance(loaded, tuple) else (loaded,)
@@ -29,8 +34,7 @@ def all_architectures() -> tuple[Architecture, ...]:
             message = f"The plug-in {entry.value} does not load: {error}"
             raise rules.BROKEN_PLUGIN.error(entry.name, message) from None
         found += items
-    # Those with an inventory come first, so that a plug-in can supply one for a declined model.
-    return tuple(sorted(found, key=lambda architecture: architecture.inventory is None))
+    return tuple(found)
 
 
 def all_families(extra: Sequence[Family] = ()) -> tuple[Family, ...]:
@@ -73,7 +77,7 @@ def declared_classes(raw: Mapping[str, Any]) -> list[str]:
 
 
 def find_architecture(raw: Mapping[str, Any]) -> Architecture | None:
-    """By model_type, as transformers does; by class only where that is absent."""
+    """A config's architecture: by model_type, as transformers does, and else by class."""
     model_type, classes = raw.get("model_type"), set(declared_classes(raw))
     for each in all_architectures():
         if model_type in each.model_types if model_type else classes & set(each.classes):
@@ -84,10 +88,10 @@ def find_architecture(raw: Mapping[str, Any]) -> Architecture | None:
 def find_family(
     architecture: Architecture, config: Config, extra: Sequence[Family] = ()
 ) -> Family | None:
+    """The sized family that has a config's shapes, and among several the nearest vocabulary."""
     families = all_families(extra)
     usual_vocabulary = {family.name: family.vocab_size for family in families}
-    matches = [
-        f for f in families if f.architecture == architecture.name and f.shapes == config.shapes
-    ]
+    wanted = (architecture.name, config.shapes)
+    matches = [family for family in families if (family.architecture, family.shapes) == wanted]
     rows = config.vocab_size or 0
     return min(matches, key=lambda f: abs(usual_vocabulary[f.name] - rows), default=None)

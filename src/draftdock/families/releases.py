@@ -97,12 +97,10 @@ def _from_params(params: Mapping[str, Any], tensors: Mapping[str, TensorMeta]) -
     if params.get("vocab_size") not in (None, -1):
         raw["vocab_size"] = params["vocab_size"]
     # Meta's files leave these two to a formula and to the tokenizer; the tensors know them.
-    for key, name in (
-        ("vocab_size", "model.embed_tokens.weight"),
-        ("intermediate_size", "model.layers.0.mlp.gate_proj.weight"),
-    ):
-        if name in tensors and tensors[name].shape:
-            raw.setdefault(key, tensors[name].shape[0])
+    sources = {"vocab_size": "embed_tokens", "intermediate_size": "layers.0.mlp.gate_proj"}
+    for key, name in sources.items():
+        if (tensor := tensors.get(f"model.{name}.weight")) and tensor.shape:
+            raw.setdefault(key, tensor.shape[0])
     return raw
 
 
@@ -150,14 +148,13 @@ def _with_llama_release(
 def compare_with_params(
     config: Config, architecture: Architecture, params: Mapping[str, Any]
 ) -> None:
-    """A config of another release would give the wrong rotary order or RoPE, and no other sign."""
+    """Refuse a config of another release: it gives the wrong RoPE, and no other sign."""
     rope = portable_keys(config, architecture)
     values = config.dense._asdict() | {"rope_theta": rope["rope_theta"]}
     for key, standard in _KEYS.items():
         if params.get(key) and standard in values and params[key] != values[standard]:
-            raise ConfigError(
-                f"{standard} is {values[standard]}, but params.json has {params[key]}"
-            )
+            message = f"{standard} is {values[standard]}, but params.json has {params[key]}"
+            raise ConfigError(message)
     if params.get("use_scaled_rope") and not rope["rope_scaling"]:
         raise ConfigError("there is no rope_scaling, but params.json has use_scaled_rope")
 

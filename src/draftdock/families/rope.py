@@ -3,7 +3,6 @@
 Version 4 ignores `rope_parameters` and silently takes its default theta, so both are written.
 """
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -25,6 +24,11 @@ _REQUIRED = {
 class Rope:
     theta: float
     scaling: dict[str, Any] | None  # as version 4's rope_scaling
+
+    @property
+    def old_keys(self) -> dict[str, Any]:
+        """As version 4's top-level keys."""
+        return {"rope_theta": self.theta, "rope_scaling": self.scaling}
 
     @property
     def parameters(self) -> dict[str, Any]:
@@ -63,18 +67,15 @@ def _scaling(settings: Mapping[str, Any]) -> dict[str, Any] | None:
 
 
 def _is_positive(value: Any) -> bool:
-    return type(value) in (int, float) and 0 < value < 1e300 and math.isfinite(value)
+    return type(value) in (int, float) and 0 < value < 1e300
 
 
 def portable_keys(config: Config, architecture: Architecture) -> dict[str, Any]:
+    """A config's RoPE settings, in the spellings of both versions. Raises `ConfigError`."""
     if architecture.portable_keys:
         return architecture.portable_keys(config)
     parameters = section(config.text, "rope_parameters")
     if any(isinstance(value, dict) for value in parameters.values()):
         raise ConfigError(f"rope_parameters is split by layer type, unlike {architecture.name}'s")
     rope = read_rope(config.text, parameters, 10_000.0)
-    return {
-        "rope_theta": rope.theta,
-        "rope_scaling": rope.scaling,
-        "rope_parameters": rope.parameters,
-    }
+    return rope.old_keys | {"rope_parameters": rope.parameters}

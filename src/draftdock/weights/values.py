@@ -35,6 +35,7 @@ _INFINITY: Mapping[np.dtype[Any], int] = {BF16: 0x7F80, _NUMPY["F16"]: 0x7C00}
 
 
 def numpy_dtype(name: str) -> np.dtype[Any]:
+    """numpy's dtype for one of `READABLE_DTYPES`."""
     if name in _NUMPY:
         return _NUMPY[name]
     import ml_dtypes
@@ -44,6 +45,7 @@ def numpy_dtype(name: str) -> np.dtype[Any]:
 
 
 def as_float32(values: Array) -> Array:
+    """Values of any readable dtype as float32, which may be the same array."""
     if values.dtype == BF16:
         return np.left_shift(values, 16, dtype=np.uint32).view(np.float32)
     with np.errstate(all="ignore"):  # callers scan the result, and can name the position
@@ -51,6 +53,7 @@ def as_float32(values: Array) -> Array:
 
 
 def value_at(values: Array, flat_index: int) -> float:
+    """One element of an array, as a Python number."""
     one = values.reshape(-1)[flat_index : flat_index + 1]
     return float((as_float32(one) if one.dtype == BF16 else one)[0])
 
@@ -157,4 +160,5 @@ def first_not_finite(values: Array) -> int | None:
 
 
 def position(shape: Shape, flat_index: int) -> list[int]:
+    """A flat index as one index for each of a shape's axes."""
     return [int(index) for index in np.unravel_index(flat_index, shape)] if shape else []

@@ -1,6 +1,6 @@
 """Qwen2 and Qwen2.5, with QwQ and the DeepSeek-R1 distillations."""
 
-from draftdock.families.base import Architecture, Config, Inventory
+from draftdock.families import Architecture, decoder
 from draftdock.families.decoder import decoder_inventory, rows
 
 # hidden, intermediate, layers, heads, KV heads, head size
@@ -13,28 +13,17 @@ _SIZES = {
     "qwen2.5-32b": ((5120, 27648, 64, 40, 8, 128), "qwq-32b deepseek-r1-distill-qwen-32b"),
     "qwen2.5-72b": ((8192, 29568, 80, 64, 8, 128), "qwen2-72b"),
 }
-DEFAULTS = {
+DEFAULTS = decoder.DEFAULTS | {
     "vocab_size": 151936,
-    "hidden_size": 4096,
     "intermediate_size": 22016,
-    "num_hidden_layers": 32,
-    "num_attention_heads": 32,
     "num_key_value_heads": 32,
     "max_position_embeddings": 32768,
-    "hidden_act": "silu",
-    "rms_norm_eps": 1e-6,
 }
-
-
-def inventory(config: Config) -> Inventory:
-    return decoder_inventory(config, biases=("q_proj", "k_proj", "v_proj"))
-
-
 ARCHITECTURE = Architecture(
     name="qwen2",
     model_types=("qwen2",),
     classes=("Qwen2ForCausalLM",),
     defaults=DEFAULTS,
-    inventory=inventory,
+    inventory=lambda config: decoder_inventory(config, biases=("q_proj", "k_proj", "v_proj")),
     families=rows("qwen2", _SIZES),
 )

@@ -1,6 +1,6 @@
 """Qwen3's dense models: Qwen2 without its biases, and with norms on q and k."""
 
-from draftdock.families import qwen2
+from draftdock.families.architectures import qwen2
 from draftdock.families.base import Architecture, Config, Inventory
 from draftdock.families.decoder import attention_biases, decoder_inventory, rows
 

@@ -1,7 +1,7 @@
 """Llama 2 and 3.x, and their derivatives."""
 
 from draftdock.families.base import Architecture, Config, Inventory
-from draftdock.families.decoder import MLP, attention_biases, decoder_inventory, rows
+from draftdock.families.decoder import DEFAULTS, MLP, attention_biases, decoder_inventory, rows
 
 # hidden, intermediate, layers, heads, KV heads, head size
 _LLAMA_2 = {
@@ -19,6 +19,7 @@ _LLAMA_3 = {
     ),
     "llama3-405b": ((16384, 53248, 126, 128, 8, 128), "llama-3.1-405b"),
 }
+_DEFAULTS = DEFAULTS | {"intermediate_size": 11008, "max_position_embeddings": 2048}
 
 
 def inventory(config: Config) -> Inventory:
@@ -30,18 +31,7 @@ ARCHITECTURE = Architecture(
     name="llama",
     model_types=("llama",),
     classes=("LlamaForCausalLM",),
-    defaults={
-        "vocab_size": 32000,
-        "hidden_size": 4096,
-        "intermediate_size": 11008,
-        "num_hidden_layers": 32,
-        "num_attention_heads": 32,
-        "max_position_embeddings": 2048,
-        "hidden_act": "silu",
-        "rms_norm_eps": 1e-6,
-        "attention_bias": False,
-        "mlp_bias": False,
-    },
+    defaults=_DEFAULTS | {"attention_bias": False, "mlp_bias": False},
     inventory=inventory,
     families=rows("llama", _LLAMA_2, 32000) + rows("llama", _LLAMA_3, 128256),
 )

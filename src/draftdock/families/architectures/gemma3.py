@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from draftdock.families import gemma2
+from draftdock.families.architectures import gemma2
 from draftdock.families.base import Architecture, Config, ConfigError, Inventory
 from draftdock.families.config import section, whole_number
 from draftdock.families.decoder import attention_biases, decoder_inventory, rows
@@ -29,10 +29,8 @@ _VISION_DEFAULTS = {
 
 
 def text_inventory(config: Config, prefix: str = "") -> Inventory:
-    biases = attention_biases(config)
-    return decoder_inventory(
-        config, biases=biases, norms=gemma2.GEMMA_NORMS, qk_norm=True, prefix=prefix
-    )
+    biases, norms = attention_biases(config), gemma2.GEMMA_NORMS
+    return decoder_inventory(config, biases=biases, norms=norms, qk_norm=True, prefix=prefix)
 
 
 def multimodal_inventory(config: Config) -> Inventory:
@@ -82,15 +80,8 @@ def portable_keys(config: Config) -> dict[str, Any]:
     full = read_rope(text, section(new, "full_attention"), 1_000_000.0)
     local_keys = {"rope_theta": text.get("rope_local_base_freq")}
     sliding = read_rope(local_keys, section(new, "sliding_attention"), 10_000.0)
-    return {
-        "rope_theta": full.theta,
-        "rope_scaling": full.scaling,
-        "rope_local_base_freq": sliding.theta,
-        "rope_parameters": {
-            "full_attention": full.parameters,
-            "sliding_attention": sliding.parameters,
-        },
-    }
+    by_type = {"full_attention": full.parameters, "sliding_attention": sliding.parameters}
+    return full.old_keys | {"rope_local_base_freq": sliding.theta, "rope_parameters": by_type}
 
 
 _TEXT = Architecture(
