@@ -9,9 +9,8 @@ from draftdock.model.model import ModelTokens, PartialModel, needs_tokens
 from draftdock.tokenizer import rules
 from draftdock.tokenizer.chat import CONVERSATIONS, Rendering, render_chats
 from draftdock.tokenizer.model import Tokenizer
-from draftdock.tokenizer.read import is_tokenizer_file
 from draftdock.tokenizer.stages import inserted_ids
-from draftdock.weights.filenames import GENERATION_CONFIG
+from draftdock.weights.filenames import GENERATION_CONFIG, is_tokenizer_file
 
 NO_TOKENIZER = Rule(
     "TOK050",
@@ -67,7 +66,7 @@ def _present(model: PartialModel) -> Iterator[Finding]:
 
 
 @needs_tokens
-def _remarks(model: ModelTokens) -> Iterator[Finding]:
+def _reading_findings(model: ModelTokens) -> Iterator[Finding]:
     yield from model.tokenizer.findings
 
 
@@ -212,7 +211,7 @@ _READING_RULES = (
 )
 CHECKS: tuple[Check[PartialModel], ...] = (
     Check(_present, (NO_TOKENIZER,)),
-    Check(_remarks, _READING_RULES),
+    Check(_reading_findings, _READING_RULES),
     Check(_within_embedding, (BEYOND_EMBEDDING,)),
     Check(_fills_embedding, (FEW_TOKENS,)),
     Check(_config_ids, (CONFIG_ID_BEYOND,)),

@@ -18,6 +18,7 @@ def check_tokenizers(target: PartialModel, draft: PartialModel) -> Results:
 
 
 def compare_tokenizers(pair: Pair) -> Results:
+    """Run every rule that compares the two tokenizers."""
     results = run_checks(_CHECKS, pair, "pair")
     # Any check that runs the tokenizers may find that they cannot be compared after all.
     failed = {finding.code for finding in results.findings if finding.severity != "info"}

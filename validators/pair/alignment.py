@@ -38,7 +38,7 @@ REFUSED = Rule(
 CURED_IN_DRAFT = frozenset(
     rule.code for rule in (tokenizer.BEYOND_EMBEDDING, tokenizer.CONFIG_ID_BEYOND, BAD_TEMPLATE)
 )
-_CURED_IN_PAIR = frozenset(
+_REPAIRED_IN_PAIR = frozenset(
     rule.code
     for rule in (vocabulary.ROWS, vocabulary.OUT_OF_REACH, special.TWO_IDS, engines.ENGINE_TOKENS)
 )
@@ -102,12 +102,8 @@ def _lost_tokens(pair: Pair) -> Iterator[str]:
     # One of several stop tokens can go, as long as the draft was not tuned to end with it.
     other_stops = any(id < wanted for id in pair.draft.stop_ids)
     spare = pair.draft.stop_ids - {draft.named("eos")} if other_stops else frozenset()
-    needed = [
-        id
-        for id in beyond
-        if id >= wanted and draft.roles(id) - {"pad", "unk", *(["stop"] if id in spare else [])}
-    ]
-    if needed:
+    lost = {id: draft.roles(id) - {"pad", "unk"} for id in beyond if id >= wanted}
+    if needed := [id for id, roles in lost.items() if roles - ({"stop"} if id in spare else set())]:
         yield (
             f"Trimming to the {target.name}'s {wanted:,} rows would remove {draft.use(needed[0])}, "
             f"id {needed[0]}, which the draft uses{and_more(needed, 'token')}"
@@ -120,30 +116,27 @@ def advise(
     of_draft: Iterable[Finding],
     findings: Iterable[Finding],
 ) -> tuple[list[Finding], str | None]:
-    """Give the aligning command as the hint of each error that it cures, and of no other.
+    """Give the aligning command as the hint of each error that it repairs, and of no other.
 
     `compared` are the findings of the tokenizers' comparison, and `of_draft` the draft's own.
-    Returns `findings` with the new hints, and the command if it cures any of them.
+    Returns `findings` with the new hints, and the command if it repairs any of them.
     """
     findings, of_draft = list(findings), list(of_draft)
-    curable = [
-        f
-        for f in findings
-        if f.severity == "error"
-        and (f.code in _CURED_IN_PAIR or (f.code in CURED_IN_DRAFT and f in of_draft))
-    ]
-    reasons = obstacles(pair, compared) if curable else []
+    errors = [finding for finding in findings if finding.severity == "error"]
+    repairable = [f for f in errors if f.code in _REPAIRED_IN_PAIR]
+    repairable += [f for f in errors if f.code in CURED_IN_DRAFT and f in of_draft]
+    reasons = obstacles(pair, compared) if repairable else []
     reasons += [
         f"The draft cannot be converted: {finding.message} ({finding.code})"
         for finding in of_draft
         if finding.severity == "error" and finding.code not in CURED_IN_DRAFT
     ]
-    fix = _command(pair) if curable and not reasons else None
+    fix = _command(pair) if repairable and not reasons else None
 
     def advised(finding: Finding) -> Finding:
-        if fix and finding in curable:
+        if fix and finding in repairable:
             return replace(finding, hint=fix)
-        if finding in curable and finding.code == vocabulary.ROWS.code:
+        if finding in repairable and finding.code == vocabulary.ROWS.code:
             return replace(finding, hint=f"Alignment cannot repair this. {reasons[0]}.")
         # These two suggest alignment in general terms, not knowing the other checkpoint.
         for rule in (tokenizer.BEYOND_EMBEDDING, tokenizer.CONFIG_ID_BEYOND):

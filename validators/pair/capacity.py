@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from functools import partial
+from typing import Any
 
 from draftdock.findings.checks import Check, Skip
 from draftdock.findings.finding import Finding, Rule, Severity
@@ -66,15 +66,16 @@ _EXPERT_COUNTS = ("num_local_experts", "num_experts", "n_routed_experts")
 
 
 def context_length(model: PartialModel) -> int | None:
+    """The most tokens that the model's config allows, if it says."""
     return model.config.context_length if model.config else None
 
 
 def checks(served: int | None, source: str) -> tuple[Check[Pair], ...]:
     """The checks for a served length, and the words that say where it came from."""
     return (
-        Check(partial(_context_known, served=served), (CONTEXT_UNKNOWN,)),
-        Check(partial(_draft_context, served=served, source=source), (CONTEXT,)),
-        Check(partial(_target_context, served=served, source=source), (BEYOND_TARGET,)),
+        Check(lambda pair: _context_known(pair, served), (CONTEXT_UNKNOWN,)),
+        Check(lambda pair: _covers(pair, "draft", served, source), (CONTEXT,)),
+        Check(lambda pair: _covers(pair, "target", served, source), (BEYOND_TARGET,)),
         Check(_size, (LARGER_DRAFT, CLOSE_SIZE, TINY_DRAFT)),
     )
 
@@ -90,33 +91,21 @@ def _context_known(pair: Pair, served: int | None) -> Iterator[Finding]:
             )
 
 
-def _draft_context(pair: Pair, served: int | None, source: str) -> Iterator[Finding]:
-    length = context_length(pair.draft)
+def _covers(pair: Pair, name: str, served: int | None, source: str) -> Iterator[Finding]:
+    model = dict(pair.models)[name]
+    length = context_length(model)
     if served is None or length is None:
-        raise Skip("it needs the draft's context and the served length")
+        raise Skip(f"it needs the {name}'s context and the served length")
     if length < served:
-        yield CONTEXT.finding(
-            pair.draft.checkpoint.config_path,
-            f"The draft's context is {length:,} tokens, shorter than the served length of "
+        shorter = f"If the deployment serves no more than that, pass --max_seq_len {length}. "
+        hint = f"{shorter}Otherwise use a draft with a longer context." if name == "draft" else None
+        details: dict[str, Any] = {f"{name}_context": length, "served_length": served}
+        yield (CONTEXT if name == "draft" else BEYOND_TARGET).finding(
+            model.checkpoint.config_path,
+            f"The {name}'s context is {length:,} tokens, shorter than the served length of "
             f"{served:,} ({source})",
-            hint=f"If the deployment serves no more than that, pass --max_seq_len {length}. "
-            "Otherwise use a draft with a longer context.",
-            draft_context=length,
-            served_length=served,
-        )
-
-
-def _target_context(pair: Pair, served: int | None, source: str) -> Iterator[Finding]:
-    length = context_length(pair.target)
-    if served is None or length is None:
-        raise Skip("it needs the target's context and the served length")
-    if length < served:
-        yield BEYOND_TARGET.finding(
-            pair.target.checkpoint.config_path,
-            f"The target's context is {length:,} tokens, shorter than the served length of "
-            f"{served:,} ({source})",
-            target_context=length,
-            served_length=served,
+            hint=hint,
+            **details,
         )
 
 

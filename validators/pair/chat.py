@@ -1,7 +1,6 @@
 """Chat templates, compared by what they render."""
 
-import itertools
-import operator
+import os
 from collections.abc import Iterator
 
 from draftdock.findings.checks import Check, Skip
@@ -31,31 +30,23 @@ def _templates(pair: Pair) -> Iterator[Finding]:
         yield CHAT_TEMPLATE.finding(pair.draft.location, message)
         return
     ours, theirs = target.chats, draft.chats
-    names = list(dict.fromkeys([*ours, *theirs]))
-    if not any(_text(chats.get(name)) for chats in (ours, theirs) for name in names):
+    if not any(chat.text for chat in (*ours.values(), *theirs.values())):
         raise Skip("neither chat template renders")
-    differing = [name for name in names if _text(ours.get(name)) != _text(theirs.get(name))]
-    if differing:
-        first = differing[0]
-        left, right = _text(ours.get(first)) or "", _text(theirs.get(first)) or ""
-        shared = sum(1 for _ in itertools.takewhile(bool, map(operator.eq, left, right)))
-        start = max(0, shared - 16)
+    if differing := [name for name in ours if ours[name].text != theirs[name].text]:
+        left, right = ours[differing[0]], theirs[differing[0]]
+        start = max(0, len(os.path.commonprefix([left.text or "", right.text or ""])) - 16)
         yield CHAT_TEMPLATE.finding(
             pair.draft.location,
-            f"The chat templates differ on {len(differing)} of {len(names)} test conversations. "
-            f"For {quote(first)}, the target's {_excerpt(ours.get(first), start)} and the "
-            f"draft's {_excerpt(theirs.get(first), start)}",
+            f"The chat templates differ on {len(differing)} of {len(ours)} test conversations. "
+            f"For {quote(differing[0])}, the target's {_excerpt(left, start)} and the "
+            f"draft's {_excerpt(right, start)}",
             conversations=differing,
         )
 
 
-def _text(rendering: Rendering | None) -> str | None:
-    return rendering.text if rendering else None
-
-
-def _excerpt(rendering: Rendering | None, start: int) -> str:
-    if rendering is None or rendering.text is None:
-        return "refuses it" + (f" ({quote(rendering.error or '')})" if rendering else "")
+def _excerpt(rendering: Rendering, start: int) -> str:
+    if rendering.text is None:
+        return f"refuses it ({quote(rendering.error or '')})"
     return f"writes {quote(('...' if start else '') + rendering.text[start:], 64)}"
 
 

@@ -11,11 +11,13 @@ from dataclasses import asdict, replace
 from draftdock.findings.checks import Check, Skip
 from draftdock.findings.finding import DraftdockError, Finding, Rule
 from draftdock.findings.wording import quote, some
-from draftdock.validators.pair import canonical, probes
+from draftdock.tokenizer import canonical, probes
+from draftdock.tokenizer.counterexample import find_counterexample, shrink
+from draftdock.tokenizer.runtime import Runner
 from draftdock.validators.pair.model import DETAIL_LIMIT, Pair, and_more
 from draftdock.validators.pair.side import Side
 from draftdock.validators.pair.tokens import NOT_COMPARED, RESTORE
-from draftdock.validators.pair.witness import Runner, find_witness, shrink
+from draftdock.weights.filenames import TOKENIZER_JSON
 
 MODEL_OPTIONS = Rule(
     "TOK006",
@@ -74,7 +76,7 @@ def _model_options(pair: Pair) -> Iterator[Finding]:
         f"{key} is {ours.get(key, 'off')} in the target and {theirs.get(key, 'off')} in the draft"
         for key in keys
     )
-    # These act on all text. Dropout does so at random, so that a witness would not repeat.
+    # These act on all text. Dropout does so at random, so that an example would not repeat.
     if {"dropout", "continuing_subword_prefix", "end_of_word_suffix"}.intersection(keys):
         yield MODEL_OPTIONS.finding(draft.path, f"The tokenizers' option {what}", options=keys)
         return
@@ -83,16 +85,16 @@ def _model_options(pair: Pair) -> Iterator[Finding]:
     if options.get("unk_token") in draft.vocab:
         options["unk_token"] = pair.sides[0].texts.get(draft.vocab[options["unk_token"]])
     changed = Runner(replace(target, model_options=options))
-    texts = _thorough(plain)
+    texts = _probe_texts(plain)
     if keys == ["ignore_merges"]:
         # It acts only on a word that is a token, and matters only if merging would miss that token.
         missed = (changed if ours.get("ignore_merges") else plain).unreached()
         if not missed:
             return
         texts = itertools.chain(probes.around(plain.texts(missed)), texts)
-    if witness := find_witness(plain, changed, texts):
-        message = f"The tokenizers' option {what}{_isolated(pair)}: {witness}"
-        yield MODEL_OPTIONS.finding(draft.path, message, options=keys, **asdict(witness))
+    if example := find_counterexample(plain, changed, texts):
+        message = f"The tokenizers' option {what}{_isolated(pair)}: {example}"
+        yield MODEL_OPTIONS.finding(draft.path, message, options=keys, **asdict(example))
     else:
         message = f"The tokenizers' option {what}, but no probe got other ids"
         yield UNPROVEN.finding(draft.path, message, options=keys)
@@ -114,21 +116,21 @@ def _splitting(pair: Pair) -> Iterator[Finding]:
         replace(target, normalizer=draft.normalizer, pre_tokenizer=draft.pre_tokenizer)
     )
     steps = [step for sides in differing.values() for side in sides for step in side]
-    witness = find_witness(plain, changed, _thorough(plain, probes.from_stages(steps)))
-    if witness is None:
+    example = find_counterexample(plain, changed, _probe_texts(plain, probes.from_stages(steps)))
+    if example is None:
         yield UNPROVEN.finding(draft.path, f"The {what} differ, but no probe got other ids")
     elif side := _assumed_splitting(pair):
         yield SPLITTING.finding(
             side.tokenizer.path,
-            f"The {what} may differ: {witness}. The {side.name}'s files do not say how text is "
+            f"The {what} may differ: {example}. The {side.name}'s files do not say how text is "
             "split, so its tokenizer class's usual way was assumed",
             hint=f"Give the {side.name} the tokenizer.json that it was trained with.",
             severity="warning",
-            **asdict(witness),
+            **asdict(example),
         )
     else:
-        message = f"The {what} differ{_isolated(pair)}: {witness}"
-        yield SPLITTING.finding(draft.path, message, **asdict(witness))
+        message = f"The {what} differ{_isolated(pair)}: {example}"
+        yield SPLITTING.finding(draft.path, message, **asdict(example))
 
 
 def _isolated(pair: Pair) -> str:
@@ -140,18 +142,16 @@ def _isolated(pair: Pair) -> str:
 
 def _assumed_splitting(pair: Pair) -> Side | None:
     """A side without a tokenizer.json, if all that differs is what only that file would state."""
-    spacing = ({"prepend": "▁"}, {"pattern": {"String": " "}, "content": "▁"})
-    ours, theirs = (
-        [
-            step
-            for step in canonical.normalizer(side.tokenizer)
-            if not any(keys.items() <= step.items() for keys in spacing)
-        ]
-        for side in pair.sides
-    )
+    ours, theirs = (canonical.normalizer(side.tokenizer) for side in pair.sides)
+    ours, theirs = ([step for step in steps if not _is_spacing(step)] for steps in (ours, theirs))
     if ours != theirs or pair.changed_ordinary_ids:
         return None
-    return next((s for s in pair.sides if not s.tokenizer.path.endswith("tokenizer.json")), None)
+    return next((s for s in pair.sides if not s.tokenizer.path.endswith(TOKENIZER_JSON)), None)
+
+
+def _is_spacing(step: canonical.Stage) -> bool:
+    marks_spaces = step.get("pattern") == {"String": " "} and step.get("content") == "▁"
+    return marks_spaces or step.get("prepend") == "▁"
 
 
 def _encoding(pair: Pair) -> Iterator[Finding]:
@@ -159,7 +159,7 @@ def _encoding(pair: Pair) -> Iterator[Finding]:
     yield from _model_options(pair)
 
 
-def _thorough(target: Runner, pointed: Iterable[str] = ()) -> Iterator[str]:
+def _probe_texts(target: Runner, pointed: Iterable[str] = ()) -> Iterator[str]:
     """Cheap and likely texts first; the later sets are made only if those find nothing."""
     yield from probes.BUILT_IN
     added = sorted(target.tokenizer.added.values(), key=lambda token: token.id)
@@ -197,10 +197,10 @@ def _added_flags(pair: Pair) -> Iterator[Finding]:
     added = {id: token for id, token in ours.items() if id not in ids}
     added |= {id: theirs[id] for id in ids if id in theirs}
     plain, changed = Runner(target.tokenizer), Runner(replace(target.tokenizer, added=added))
-    witness = None
+    example = None
     for first in ids:
         text = target.texts[first]
-        if witness := find_witness(plain, changed, probes.around([text, text.swapcase()])):
+        if example := find_counterexample(plain, changed, probes.around([text, text.swapcase()])):
             break
     else:
         first = ids[0]
@@ -212,11 +212,11 @@ def _added_flags(pair: Pair) -> Iterator[Finding]:
     yield ADDED_FLAGS.finding(
         draft.tokenizer.path,
         f"{target.show(first)} {what}{and_more(ids, 'token')}"
-        + (f": {witness}" if witness else ", but its text gets the same ids"),
-        severity="warning" if witness else "info",
-        hint=None if witness else "",
+        + (f": {example}" if example else ", but its text gets the same ids"),
+        severity="warning" if example else "info",
+        hint=None if example else "",
         ids=ids[:DETAIL_LIMIT],
-        **(asdict(witness) if witness else {}),
+        **(asdict(example) if example else {}),
     )
 
 

@@ -49,6 +49,7 @@ class Side:
         return self.tokenizer.texts
 
     def id_of(self, text: str | None) -> int | None:
+        """The id of the token with this text, if there is one."""
         return self.tokenizer.token_id(text) if text else None
 
     def named(self, role: str) -> int | None:
@@ -72,11 +73,8 @@ class Side:
         written = [*self.tokenizer.chat_templates.values()]
         written += [chat.text for chat in self.chats.values() if chat.text]
         chat = "\0".join(written)
-        markers = [
-            id
-            for id, token in added.items()
-            if (token.special or _BRACKETED.fullmatch(token.content)) and token.content in chat
-        ]
+        marks = [t for t in added.values() if t.special or _BRACKETED.fullmatch(t.content)]
+        markers = [token.id for token in marks if token.content in chat]
         holders: Mapping[Role, tuple[int | None, ...]] = {
             "bos": (*self.bos_ids, *model.token_ids("bos_token_id")),
             "stop": tuple(model.stop_ids),
@@ -113,13 +111,15 @@ class Side:
         return not (added or is_placeholder(text) or self.roles(id))
 
     def show(self, id: int) -> str:
+        """The token's text, ready for a message."""
         return quote(self.texts[id], 60) if id in self.texts else "no token"
 
     def use(self, id: int) -> str:
-        """Such as `"</s>" (a stop token, padding)`."""
+        """A token with its roles, such as `"</s>" (a stop token, padding)`."""
         names = [name for role, name in ROLE_NAMES.items() if role in self.roles(id)]
-        return f"{self.show(id)} ({', '.join(names) or 'unused'})"
+        return self.show(id) + (f" ({', '.join(names) or 'unused'})" if id in self.texts else "")
 
 
 def is_placeholder(text: str) -> bool:
+    """Whether a token is named as a reserved or padding id is."""
     return _PLACEHOLDER.fullmatch(text) is not None

@@ -117,12 +117,10 @@ def moved_tokens(pair: Pair) -> list[tuple[int, int]]:
 
 def _reversed_roles(pair: Pair) -> list[int]:
     """Ids of the same text that only start a text on one side, and only end it on the other."""
-    ids = {
-        id
-        for one, other in (pair.sides, pair.sides[::-1])
-        for id in (one.bos_ids - one.model.stop_ids) & other.model.stop_ids
-        if "bos" not in other.roles(id)
-    }
+    ids: set[int] = set()
+    for one, other in (pair.sides, pair.sides[::-1]):
+        crossed = (one.bos_ids - one.model.stop_ids) & other.model.stop_ids
+        ids |= {id for id in crossed if "bos" not in other.roles(id)}
     # A config's BOS is often nominal, so the configs alone count only if each reverses the other.
     (our_bos, our_eos), (their_bos, their_eos) = (
         (set(model.token_ids("bos_token_id")), set(model.token_ids("eos_token_id")))
@@ -162,14 +160,9 @@ def _describe(pair: Pair, ids: Sequence[int], severity: Severity) -> str:
             f"{target.show(ids[0])} in the target and {draft.show(ids[0])} in the draft"
         )
     lines = [
-        f"{id} is {_use(target, id)} in the target and {_use(draft, id)} in the draft"
-        for id in ids[:3]
+        f"{i} is {target.use(i)} in the target and {draft.use(i)} in the draft" for i in ids[:3]
     ]
     return "Id " + "; id ".join(lines) + and_more(ids[len(lines) - 1 :], "id")
-
-
-def _use(side: Side, id: int) -> str:
-    return side.use(id) if id in side.texts else "no token"
 
 
 def _stop_tokens(pair: Pair) -> Iterator[Finding]:

@@ -9,10 +9,12 @@ from dataclasses import asdict, replace
 from draftdock.findings.checks import Check, Skip
 from draftdock.findings.finding import DraftdockError, Finding, Rule
 from draftdock.findings.wording import quote
+from draftdock.tokenizer import probes
+from draftdock.tokenizer.counterexample import Counterexample, find_counterexample
 from draftdock.tokenizer.model import Tokenizer, split_merge
-from draftdock.validators.pair import probes
+from draftdock.tokenizer.runtime import Runner
 from draftdock.validators.pair.model import DETAIL_LIMIT, Pair
-from draftdock.validators.pair.witness import Runner, Witness, find_witness
+from draftdock.weights.filenames import TOKENIZER_JSON, VOCAB
 
 _RETRAIN = (
     "Use a draft that was trained with the target's tokenizer. Copying the target's tokenizer "
@@ -123,21 +125,21 @@ def _merges(pair: Pair) -> Iterator[Finding]:
     # One inserted merge shifts every later rank, so count those that were changed or moved.
     lacking, extra = set(ours).difference(theirs), set(theirs).difference(ours)
     changed = max(len(lacking), len(extra)) or _displaced(ours, theirs)
-    witness = None
+    example = None
     if not pair.changed_ordinary_ids:
         suspects = [merge for rank in ranks[:32] for merge in ranked[rank] if merge]
-        witness = _merge_witness(target, draft, suspects)
+        example = _merge_example(target, draft, suspects)
     yield MERGES.finding(
         draft.path,
         f"{changed:,} of {len(ranked):,} merges {_differ(range(changed))}"
         f"{'' if lacking or extra else ' in order'}, the first at rank {ranks[0]}: "
         f"{shown[0]} in the target and {shown[1]} in the draft"
-        + (f"; {witness}" if witness else ""),
+        + (f"; {example}" if example else ""),
         hint=_RETRAIN if pair.changed_ordinary_ids else None,
         first_rank=ranks[0],
         only_in_target=len(lacking),
         only_in_draft=len(extra),
-        **(asdict(witness) if witness else {}),
+        **(asdict(example) if example else {}),
     )
 
 
@@ -151,13 +153,15 @@ def _displaced(ours: Sequence[str], theirs: Sequence[str]) -> int:
     return len(ours) - len(ends)
 
 
-def _merge_witness(target: Tokenizer, draft: Tokenizer, suspects: list[str]) -> Witness | None:
+def _merge_example(
+    target: Tokenizer, draft: Tokenizer, suspects: list[str]
+) -> Counterexample | None:
     """An illustration, if one is near at hand. The merges' difference is an error without it."""
     plain, changed = Runner(target), Runner(replace(target, merges=draft.merges))
     ids = [target.vocab[text] for text in map(_product, suspects) if text in target.vocab]
     try:
         texts = itertools.chain(probes.around(plain.texts(ids)), probes.BUILT_IN)
-        return find_witness(plain, changed, texts)
+        return find_counterexample(plain, changed, texts)
     except DraftdockError:
         return None
 
@@ -189,11 +193,11 @@ def _rebuilt_alike(target: Tokenizer, draft: Tokenizer) -> bool:
         (unit * length for unit in " \t\n-=*#.0" for length in range(2, 70)),
         probes.from_vocabulary(runner.texts(target.vocab.values())),
     )
-    return not find_witness(runner, Runner(replace(target, merges=draft.merges)), texts)
+    return not find_counterexample(runner, Runner(replace(target, merges=draft.merges)), texts)
 
 
 def _lists_merges(tokenizer: Tokenizer) -> bool:
-    return tokenizer.path.endswith(("tokenizer.json", "vocab.json"))
+    return tokenizer.path.endswith((TOKENIZER_JSON, VOCAB))
 
 
 def _scores(pair: Pair) -> Iterator[Finding]:

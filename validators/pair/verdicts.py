@@ -50,6 +50,7 @@ class Judgement:
 def for_platform(
     pair: Pair, common: Results, serving: Results, served_length: int | None, source: str
 ) -> Judgement:
+    """Judge the pair for SambaStack: `common` with its layout, serving and capacity rules."""
     results = common + _layout(pair, required=True) + serving
     results += run_checks(capacity.checks(served_length, source), pair, "pair")
     reason = "it counts only when sglang or llama.cpp decides the exit code"
@@ -60,7 +61,7 @@ def for_platform(
 def for_open_engine(
     name: str, pair: Pair, common: Results, serving: Results, max_seq_len: int | None
 ) -> Judgement:
-    """SambaStack's layout, limits and profiles do not bind another engine."""
+    """Judge the pair for an open engine, which SambaStack's layout and limits do not bind."""
     served = max_seq_len or capacity.context_length(pair.target)
     source = "--max_seq_len" if max_seq_len else "the target's config"
     refusals = tuple(engines.REQUIREMENTS[name](pair, served))

@@ -7,9 +7,8 @@ from typing import Any
 from draftdock.findings.finding import Finding
 from draftdock.findings.wording import count, quote
 from draftdock.tokenizer import rules, stages
-from draftdock.tokenizer.added import UNSTATED, assign_ids
-from draftdock.tokenizer.model import AddedToken, Tokenizer
-from draftdock.tokenizer.side_files import EXTRA, ROLES, SideFiles, known_settings
+from draftdock.tokenizer.config import EXTRA, ROLES, ConfigFiles, known_settings
+from draftdock.tokenizer.model import UNSTATED, AddedToken, Tokenizer, assign_ids
 
 _END = "<|endoftext|>"
 # What a class takes for a role that the files do not mention.
@@ -23,42 +22,42 @@ _DEFAULT_ROLES = {
 _SENTENCEPIECE_LOADERS = ("LlamaTokenizer", "GemmaTokenizer", "CodeLlamaTokenizer")
 
 
-def named_tokens(side: SideFiles) -> tuple[dict[str, str], dict[str, Any]]:
+def named_tokens(configs: ConfigFiles) -> tuple[dict[str, str], dict[str, Any]]:
     """The roles and the settings that the side files give."""
-    texts = {key: token.content for key, token in side.named.items() if token and token.content}
+    texts = {key: token.content for key, token in configs.named.items() if token and token.content}
     roles = {role: texts[f"{role}_token"] for role in ROLES if f"{role}_token" in texts}
-    plain = {key: value for key, value in side.config.items() if not key.endswith("_token")}
-    extra = [token.content for token in side.extra if token.content]
+    plain = {key: value for key, value in configs.raw.items() if not key.endswith("_token")}
+    extra = [token.content for token in configs.extra if token.content]
     return roles, known_settings({**plain, **texts, EXTRA: extra})
 
 
 def with_tokens(
-    base: Tokenizer, listed: Sequence[AddedToken], side: SideFiles, loader: str
+    base: Tokenizer, listed: Sequence[AddedToken], configs: ConfigFiles, loader: str
 ) -> Tokenizer:
     """Give `base` its added tokens and roles. `listed` are those of the vocabulary's own file."""
-    stated = list(side.stated)
-    if side.stated_path != side.path:  # added_tokens.json yields to the vocabulary's file
+    stated = list(configs.stated)
+    if configs.stated_path != configs.path:  # added_tokens.json yields to the vocabulary's file
         taken = {token.id for token in listed}
         stated = [token for token in stated if token.id not in taken]
     known = {token.content for token in (*listed, *stated)}
-    roles, settings = named_tokens(side)
+    roles, settings = named_tokens(configs)
     for role, text in {**_DEFAULT_ROLES.get(loader, {}), **base.roles}.items():
-        if f"{role}_token" not in side.named and (text in known or text in base.vocab):
+        if f"{role}_token" not in configs.named and (text in known or text in base.vocab):
             roles[role] = text
     named = [
-        side.named.get(f"{role}_token") or AddedToken(UNSTATED, roles[role], special=True)
+        configs.named.get(f"{role}_token") or AddedToken(UNSTATED, roles[role], special=True)
         for role in ROLES
         if role in roles
     ]
     # Only transformers 5 adds a token under a name of its own, such as image_token. Taking any
     # key's word for it would also turn a link to a file of credentials into tokens.
-    for key, own in sorted(side.named.items()):
+    for key, own in sorted(configs.named.items()):
         if own and key in settings:
             if own.content in known or own.content in base.vocab:
                 named.append(own)
             else:
                 del settings[key]
-    named += side.extra
+    named += configs.extra
     unlisted: dict[str, AddedToken] = {}
     for token in named:
         if token.content not in known:
@@ -69,8 +68,8 @@ def with_tokens(
     in_both = set(listed)
     findings = (
         *_misplaced(tokenizer, listed, base.path),
-        *_misplaced(tokenizer, [t for t in stated if t not in in_both], side.stated_path),
-        *_wrong_class(tokenizer, side),
+        *_misplaced(tokenizer, [t for t in stated if t not in in_both], configs.stated_path),
+        *_wrong_class(tokenizer, configs),
     )
     return replace(tokenizer, findings=base.findings + findings)
 
@@ -105,11 +104,11 @@ def _misplaced(tokenizer: Tokenizer, stated: Sequence[AddedToken], path: str) ->
         )
 
 
-def _wrong_class(tokenizer: Tokenizer, side: SideFiles) -> Iterator[Finding]:
-    if side.loader in _SENTENCEPIECE_LOADERS and stages.is_byte_level(tokenizer.pre_tokenizer):
+def _wrong_class(tokenizer: Tokenizer, configs: ConfigFiles) -> Iterator[Finding]:
+    if configs.loader in _SENTENCEPIECE_LOADERS and stages.is_byte_level(tokenizer.pre_tokenizer):
         yield rules.WRONG_CLASS.finding(
-            side.path,
-            f"The class is {side.config['tokenizer_class']}, but the tokenizer is byte-level: "
+            configs.path,
+            f"The class is {configs.raw['tokenizer_class']}, but the tokenizer is byte-level: "
             "transformers 5 can then drop spaces",
         )
 
@@ -129,33 +128,33 @@ def with_insertion(tokenizer: Tokenizer, switches: Mapping[str, bool], bos: bool
     return replace(tokenizer, post_processor=stage)
 
 
-def settle_insertion(tokenizer: Tokenizer, side: SideFiles) -> Tokenizer:
-    """Where tokenizer.json and the switches disagree, read it as transformers 4 does."""
-    switches = {key for key in side.switches if key.endswith("_token")}
-    if side.loader not in _SENTENCEPIECE_LOADERS or not switches:
+def resolve_insertion(tokenizer: Tokenizer, configs: ConfigFiles) -> Tokenizer:
+    """Apply add_bos_token and add_eos_token as transformers 4 does, and warn of a conflict."""
+    switches = {key for key in configs.switches if key.endswith("_token")}
+    if configs.loader not in _SENTENCEPIECE_LOADERS or not switches:
         return tokenizer
     in_file = stages.inserted_ids(tokenizer.post_processor)
-    settled = with_insertion(tokenizer, side.switches, bos=bool(in_file[0]))
-    asked = stages.inserted_ids(settled.post_processor)
+    resolved = with_insertion(tokenizer, configs.switches, bos=bool(in_file[0]))
+    asked = stages.inserted_ids(resolved.post_processor)
     if asked == in_file:
         return tokenizer
     remark = rules.BOS_CONFLICT.finding(
-        side.path,
+        configs.path,
         f"Its settings put ids {list(asked[0])} before a text and {list(asked[1])} after it, "
         f"but tokenizer.json puts {list(in_file[0])} and {list(in_file[1])}",
     )
-    return replace(settled, findings=(*settled.findings, remark))
+    return replace(resolved, findings=(*resolved.findings, remark))
 
 
-def settle_prefix_space(tokenizer: Tokenizer, side: SideFiles) -> Tokenizer:
-    """Every version obeys the switch for GPT-2's class and plain pipeline; else only some do."""
-    asked, stage = side.switches.get("add_prefix_space"), tokenizer.pre_tokenizer
+def resolve_prefix_space(tokenizer: Tokenizer, configs: ConfigFiles) -> Tokenizer:
+    """Apply add_prefix_space where every version obeys it, and warn of any conflict."""
+    asked, stage = configs.switches.get("add_prefix_space"), tokenizer.pre_tokenizer
     stated = {s["add_prefix_space"] for s in stages.steps(stage) if s["type"] == "ByteLevel"}
     if asked is None or stage is None or stated <= {asked}:
         return tokenizer
-    obeyed = side.loader == "GPT2Tokenizer" and stage["type"] == "ByteLevel"
+    obeyed = configs.loader == "GPT2Tokenizer" and stage["type"] == "ByteLevel"
     remark = rules.SPACE_CONFLICT.finding(
-        side.path,
+        configs.path,
         f"add_prefix_space is {str(asked).lower()} here and the opposite in tokenizer.json; "
         f"{'this setting' if obeyed else 'tokenizer.json'} is followed",
     )

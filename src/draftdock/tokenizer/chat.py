@@ -100,20 +100,20 @@ def token_variables(roles: Mapping[str, str], settings: Mapping[str, Any]) -> di
 
 
 def render(templates: Mapping[str, str], tokens: Mapping[str, Any]) -> Mapping[str, Rendering]:
+    """Each of CONVERSATIONS as these templates render it, given the special tokens by name."""
     if not templates:
         return {}
     if "default" not in templates:
         error = f"none of the templates is named default ({', '.join(sorted(templates))})"
         return dict.fromkeys(CONVERSATIONS, Rendering(None, error))
     with _lock:
-        job = _job(_request(templates, tokens, CONVERSATIONS))
-    return job.result()
+        return _run_once(_request(templates, tokens, CONVERSATIONS))
 
 
 def render_prompts(
     tokenizer: Tokenizer, prompts: Sequence[tuple[list[Any], Any]]
 ) -> list[Rendering]:
-    """A user's own messages and tools, each ready for an answer. It needs a default template."""
+    """Render a user's own messages and tools, ready for an answer, by the default template."""
     chats = {str(index): _chat(*prompt) for index, prompt in enumerate(prompts)}
     tokens = token_variables(tokenizer.roles, tokenizer.settings)
     request = _request(tokenizer.chat_templates, tokens, chats, size=len(json.dumps(chats)))
@@ -153,25 +153,6 @@ def render_ahead(templates: Mapping[str, str], tokens: Mapping[str, Any]) -> Non
     threading.Thread(target=work, daemon=True).start()
 
 
-class _Job:
-    """One request, run once however many threads ask for it."""
-
-    def __init__(self, request: str) -> None:
-        self._request = request
-        self._result: Mapping[str, Rendering] | None = None
-        self._lock = threading.Lock()
-
-    def result(self) -> Mapping[str, Rendering]:
-        with self._lock:
-            if self._result is None:
-                self._result = _run_sandbox(self._request)
-            return self._result
-
-
-_job = lru_cache(maxsize=32)(_Job)
-_lock = threading.Lock()
-
-
 def _run_sandbox(request: str) -> dict[str, Rendering]:
     # Without the site module Python starts sooner, so the child is told where Jinja is.
     specs = [importlib.util.find_spec(name) for name in ("jinja2", "markupsafe")]
@@ -198,3 +179,7 @@ def _run_sandbox(request: str) -> dict[str, Rendering]:
     last_line = child.stderr.decode(errors="replace").strip().rpartition("\n")[2]
     reason = last_line or f"it ended with status {child.returncode}"
     raise NO_SANDBOX.error("chat template", f"The sandbox failed: {reason}")
+
+
+_run_once = lru_cache(maxsize=32)(_run_sandbox)
+_lock = threading.Lock()  # so that a request which is being rendered ahead is not run again

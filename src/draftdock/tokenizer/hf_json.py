@@ -1,6 +1,8 @@
 """Hugging Face's formats: tokenizer.json, and vocab.json with merges.txt."""
 
 import json
+import re
+from dataclasses import replace
 
 import msgspec
 
@@ -8,17 +10,17 @@ from draftdock.findings.finding import DraftdockError
 from draftdock.findings.wording import quote
 from draftdock.system.jsonfile import decode_text, parse_json
 from draftdock.tokenizer import stages, tables
+from draftdock.tokenizer.config import ConfigFiles, checked
 from draftdock.tokenizer.model import AddedToken, Tokenizer
-from draftdock.tokenizer.pipeline import understand
 from draftdock.tokenizer.rules import BAD_TOKENIZER, UNKNOWN_PIPELINE
-from draftdock.tokenizer.side_files import SideFiles, checked
+from draftdock.tokenizer.runtime import normalize_document
 
 QWEN2_PATTERN = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}"
     r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
 _NO_MERGES = msgspec.Raw(b"[]")
-_LANDMARK = 128  # bytes of a table by which it is found in its file
+_SEARCH_BYTES = 128  # bytes of a table by which it is found in its file
 
 
 class _Model(msgspec.Struct):
@@ -32,10 +34,12 @@ class _Document(msgspec.Struct):
 
 
 def is_plain_utf8(start: bytes) -> bool:
+    """Whether JSON that starts so is UTF-8 without a byte-order mark."""
     return json.detect_encoding(start) == "utf-8"
 
 
 def as_utf8(data: bytes, path: str) -> bytes:
+    """JSON in the one encoding that msgspec and tokenizers read."""
     return data if is_plain_utf8(data[:4]) else decode_text(data, path).encode()
 
 
@@ -59,7 +63,7 @@ def read_tokenizer_json(data: bytes, path: str) -> tuple[Tokenizer, list[AddedTo
     except DraftdockError:
         parse_json(data, path)  # the same fault, with its position in the whole file
         raise
-    document = understand(outline, parsed, path)
+    document = normalize_document(outline, parsed, path)
     options = {k: v for k, v in document["model"].items() if k not in ("vocab", "merges")}
     model_type = options.pop("type")
     if model_type == "BPE":
@@ -67,16 +71,9 @@ def read_tokenizer_json(data: bytes, path: str) -> tuple[Tokenizer, list[AddedTo
             options[key] = options[key] or None
     elif merges and "type" not in parsed["model"]:
         raise BAD_TOKENIZER.error(path, "The model has merges, but its options are not BPE's")
-    tokenizer = Tokenizer(
-        path,
-        model_type,
-        vocab,
-        merges if model_type == "BPE" else (),
-        scores,
-        options,
-        added={},
-        **{name: document[name] for name in stages.MEMBERS},
-    )
+    merges = merges if model_type == "BPE" else ()
+    pipeline = {name: document[name] for name in stages.MEMBERS}
+    tokenizer = Tokenizer(path, model_type, vocab, merges, options, scores, **pipeline)
     listed = checked(parsed.get("added_tokens", []), list[AddedToken], "added_tokens", path)
     return tokenizer, listed
 
@@ -88,8 +85,8 @@ def _without_tables(data: bytes, model: _Model) -> bytes:
         view = memoryview(table)
         if view == empty:
             continue
-        start = data.find(view[:_LANDMARK])
-        if len(view) < _LANDMARK or not data.startswith(view, start):
+        start = data.find(view[:_SEARCH_BYTES])
+        if len(view) < _SEARCH_BYTES or not data.startswith(view, start):
             return data
         cuts.append((start, start + len(view), empty))
     parts, position = [], 0
@@ -100,48 +97,32 @@ def _without_tables(data: bytes, model: _Model) -> bytes:
 
 
 def read_vocab_and_merges(
-    data: bytes, path: str, merges_text: str, merges_path: str, loader: str, side: SideFiles
+    data: bytes, path: str, merges_text: str, merges_path: str, loader: str, configs: ConfigFiles
 ) -> Tokenizer:
-    """These two files leave the pipeline to the tokenizer's class."""
+    """Read vocab.json and merges.txt, with the pipeline of the class that `loader` names."""
     vocab = tables.decode_vocab(as_utf8(data, path), path)
-    lines = (line.strip(" \t") for line in merges_text.split("\n"))  # no byte-level token has these
+    lines = (line.strip(" \t") for line in re.split("[\r\n]", merges_text))  # no token has these
     merges = tables.merges_from_lines(filter(None, lines), merges_path)
     tables.check_merges(vocab, merges, merges_path)
-    _check_complete(vocab, merges, merges_path, side)
-    space = side.switches.get("add_prefix_space", False)
+    _check_complete(vocab, merges, merges_path, configs)
+    space = configs.switches.get("add_prefix_space", False)
     if loader == "GPT2Tokenizer":
-        normalizer, pre_tokenizer = None, [stages.byte_level(space)]
+        normalizer, splitting = None, [stages.byte_level(space)]
     elif loader == "Qwen2Tokenizer":
-        normalizer = {"type": "NFC"}
-        pre_tokenizer = [
-            stages.split({"Regex": QWEN2_PATTERN}),
-            stages.byte_level(space, regex=False),
-        ]
+        normalizer, splitting = {"type": "NFC"}, stages.split_then_bytes(QWEN2_PATTERN, space)
     else:
         named = f"the class {quote(loader)} is not one" if loader else "no class is named that is"
         message = f"There is no tokenizer.json, and {named} known to read vocab.json"
         raise UNKNOWN_PIPELINE.error(path, f"{message} (GPT2Tokenizer, Qwen2Tokenizer)")
-    return Tokenizer(
-        path,
-        "BPE",
-        vocab,
-        merges,
-        (),
-        stages.bpe_options(),
-        {},
-        normalizer,
-        stages.chain("pre_tokenizer", pre_tokenizer),
-        stages.byte_level(True, trim=False),
-        stages.byte_level(True),
-    )
+    return replace(stages.byte_level_bpe(path, vocab, merges, splitting), normalizer=normalizer)
 
 
 def _check_complete(
-    vocab: dict[str, int], merges: tuple[str, ...], path: str, side: SideFiles
+    vocab: dict[str, int], merges: tuple[str, ...], path: str, configs: ConfigFiles
 ) -> None:
     """merges.txt has no closing mark, so only the vocabulary shows that it was cut short."""
     last = max((vocab[merge.replace(" ", "")] for merge in merges), default=-1)
-    added = {t.content for t in (*side.stated, *side.extra, *side.named.values()) if t}
+    added = {t.content for t in (*configs.stated, *configs.extra, *configs.named.values()) if t}
     later = [
         text for text, id in vocab.items() if id > last and len(text) > 1 and text not in added
     ]

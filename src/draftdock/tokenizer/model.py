@@ -1,14 +1,15 @@
 """What a tokenizer means, whichever files it was read from."""
 
 import json
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 from draftdock.findings.finding import Finding
 
 Stage = Mapping[str, Any]
+UNSTATED = -1  # the id of a token that a file names by its text alone
 
 
 @dataclass(frozen=True)
@@ -33,13 +34,13 @@ class Tokenizer:
     model_type: str  # "BPE", "Unigram", "WordPiece" or "WordLevel"
     vocab: Mapping[str, int] = field(repr=False)  # the model's own; may hold added tokens too
     merges: Sequence[str] = field(repr=False)  # by rank, each as "left right"; see `split_merge`
-    scores: Sequence[float] = field(repr=False)  # by id, for Unigram
     model_options: Mapping[str, Any]  # byte_fallback, ignore_merges and so on, defaults filled in
-    added: Mapping[int, AddedToken]  # by the ids that loading the files really gives them
-    normalizer: Stage | None
-    pre_tokenizer: Stage | None
-    post_processor: Stage | None  # alone decides BOS insertion: add_bos_token is folded into it
-    decoder: Stage | None
+    scores: Sequence[float] = field(default=(), repr=False)  # by id, for Unigram
+    added: Mapping[int, AddedToken] = field(default_factory=dict)  # by the ids that loading gives
+    normalizer: Stage | None = None
+    pre_tokenizer: Stage | None = None
+    post_processor: Stage | None = None  # alone decides BOS insertion; add_bos_token is folded in
+    decoder: Stage | None = None
     roles: Mapping[str, str] = field(default_factory=dict)  # "bos", "eos", "pad", "unk"... -> text
     chat_templates: Mapping[str, str] = field(default_factory=dict)  # "default" and named ones
     settings: Mapping[str, Any] = field(default_factory=dict)  # tokenizer_config.json's known rest
@@ -62,9 +63,11 @@ class Tokenizer:
         return {token.content: id for id, token in self.added.items()}
 
     def token_id(self, text: str) -> int | None:
+        """The id of an added or ordinary token, if there is one with this text."""
         return self.added_ids.get(text, self.vocab.get(text))
 
     def role_id(self, role: str) -> int | None:
+        """The id of the "bos", "eos", "pad" or "unk" token, if there is one."""
         return self.token_id(self.roles[role]) if role in self.roles else None
 
 
@@ -88,5 +91,21 @@ def join_merge(left: str, right: str) -> str:
 
 
 def split_merge(merge: str) -> tuple[str, str]:
+    """The two halves of a merge that `join_merge` made."""
     left, right = merge.split(" ") if " " in merge else json.loads(merge)
     return left, right
+
+
+def assign_ids(vocab: Mapping[str, int], tokens: Iterable[AddedToken]) -> dict[int, AddedToken]:
+    """Number added tokens as loaders do: a known text keeps its id, a new one takes the next."""
+    by_text: dict[str, AddedToken] = {}
+    free = len(vocab)
+    for token in tokens:
+        if not token.content:
+            continue
+        earlier = by_text.get(token.content)
+        id = earlier.id if earlier else vocab.get(token.content)
+        if id is None:
+            id, free = free, free + 1
+        by_text[token.content] = token if token.id == id else replace(token, id=id)
+    return {token.id: token for token in sorted(by_text.values(), key=lambda token: token.id)}

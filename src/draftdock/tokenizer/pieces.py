@@ -2,13 +2,14 @@
 
 import base64
 import math
+from dataclasses import replace
 from typing import Any
 
 from draftdock.findings.wording import quote
 from draftdock.tokenizer import stages, tables
+from draftdock.tokenizer.config import ConfigFiles
 from draftdock.tokenizer.model import AddedToken, Release, Stage, Tokenizer, join_merge
 from draftdock.tokenizer.rules import BAD_TOKENIZER, UNKNOWN_PIPELINE
-from draftdock.tokenizer.side_files import SideFiles
 
 SPACE = "▁"
 _UNIGRAM, _BPE = 1, 2
@@ -18,8 +19,9 @@ _LOADERS = ("", "LlamaTokenizer", "GemmaTokenizer")
 
 
 def read_sentencepiece(
-    data: bytes, path: str, loader: str, side: SideFiles, release: Release | None
+    data: bytes, path: str, loader: str, configs: ConfigFiles, release: Release | None
 ) -> tuple[Tokenizer, list[AddedToken]]:
+    """A SentencePiece model's tokenizer, and its control and user-defined pieces."""
     proto = _parse(data, path)
     trainer = proto.trainer_spec
     if loader not in _LOADERS:
@@ -34,7 +36,7 @@ def read_sentencepiece(
         raise BAD_TOKENIZER.error(path, "The model needs one unknown piece, and finite scores")
     # Fine-tunes give their own names to placeholder pieces.
     names = dict(release.special_tokens) if release else {}
-    names |= {token.id: token.content for token in side.stated}
+    names |= {token.id: token.content for token in configs.stated}
     texts = [
         piece.piece if piece.type in (_NORMAL, _BYTE) else names.get(id, piece.piece)
         for id, piece in enumerate(proto.pieces)
@@ -53,26 +55,14 @@ def read_sentencepiece(
         listed += [AddedToken(id, names[id], True) for id in sorted(release.special_tokens)]
     role_ids = {"bos": trainer.bos_id, "eos": trainer.eos_id, "unk": unknown}
     roles = {role: texts[id] for role, id in role_ids.items() if 0 <= id < len(texts)}
-    fallback = trainer.byte_fallback
-    if is_bpe := trainer.model_type == _BPE:
-        options = stages.bpe_options(
-            unk_token=texts[unknown], fuse_unk=True, byte_fallback=fallback
-        )
+    fallback = {"byte_fallback": trainer.byte_fallback}
+    roles |= {"bos": release.bos, "eos": release.eos} if release else {}
+    if trainer.model_type == _BPE:
+        options = stages.bpe_options(unk_token=texts[unknown], fuse_unk=True) | fallback
+        bare = Tokenizer(path, "BPE", vocab, _merges(vocab, scores, path), options)
     else:
-        options = {"unk_id": unknown, "byte_fallback": fallback}
-    tokenizer = Tokenizer(
-        path,
-        "BPE" if is_bpe else "Unigram",
-        vocab,
-        _merges(vocab, scores, path) if is_bpe else (),
-        () if is_bpe else tuple(scores),
-        options,
-        added={},
-        post_processor=None,
-        roles=roles | ({"bos": release.bos, "eos": release.eos} if release else {}),
-        **_pipeline(proto.normalizer_spec, loader, side),
-    )
-    return tokenizer, listed
+        bare = Tokenizer(path, "Unigram", vocab, (), {"unk_id": unknown} | fallback, tuple(scores))
+    return replace(bare, roles=roles, **_pipeline(proto.normalizer_spec, loader, configs)), listed
 
 
 def _parse(data: bytes, path: str) -> Any:
@@ -102,8 +92,8 @@ def _merges(vocab: dict[str, int], scores: list[float], path: str) -> tuple[str,
     return tuple(join_merge(left, right) for _, left, right in found)
 
 
-def _pipeline(spec: Any, loader: str, side: SideFiles) -> dict[str, Any]:
-    prefix = side.switches.get("add_prefix_space", spec.add_dummy_prefix)
+def _pipeline(spec: Any, loader: str, configs: ConfigFiles) -> dict[str, Any]:
+    prefix = configs.switches.get("add_prefix_space", spec.add_dummy_prefix)
     normalizers: list[Stage] = []
     pre_tokenizer: Stage | None = None
     if spec.precompiled_charsmap:
@@ -112,18 +102,14 @@ def _pipeline(spec: Any, loader: str, side: SideFiles) -> dict[str, Any]:
     if spec.remove_extra_whitespaces:
         normalizers.append(stages.replace({"Regex": r"\A +| +\z|(?<= ) +"}, ""))
     # Legacy puts the prefix after every special token too, as SentencePiece does on each part.
-    if side.switches.get("legacy", True) or loader == "GemmaTokenizer":
+    if configs.switches.get("legacy", True) or loader == "GemmaTokenizer":
         normalizers += [{"type": "Prepend", "prepend": SPACE}] if prefix else []
         normalizers.append(stages.replace({"String": " "}, SPACE))
         if loader == "GemmaTokenizer":
             pre_tokenizer = stages.split({"String": " "}, "MergedWithPrevious")
     else:
-        pre_tokenizer = {
-            "type": "Metaspace",
-            "replacement": SPACE,
-            "prepend_scheme": "first" if prefix else "never",
-            "split": False,
-        }
+        scheme = {"prepend_scheme": "first" if prefix else "never"}
+        pre_tokenizer = {"type": "Metaspace", "replacement": SPACE, **scheme, "split": False}
     decoders = [stages.replace({"String": SPACE}, " "), {"type": "ByteFallback"}, {"type": "Fuse"}]
     decoders += [{"type": "Strip", "content": " ", "start": 1, "stop": 0}] if prefix else []
     return {

@@ -1,7 +1,6 @@
 """Byte-level BPE stored as ranked tokens without merges: tiktoken files and tekken.json."""
 
 import base64
-import json
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,10 +9,10 @@ import msgspec
 
 from draftdock.findings.wording import count
 from draftdock.tokenizer import llama3, stages, tables
+from draftdock.tokenizer.config import ConfigFiles
 from draftdock.tokenizer.hf_json import as_utf8
 from draftdock.tokenizer.model import AddedToken, Release, Tokenizer
 from draftdock.tokenizer.rules import ASSUMED_SPECIALS, BAD_TOKENIZER, UNKNOWN_PIPELINE
-from draftdock.tokenizer.side_files import SideFiles
 
 # GPT-2's alphabet: a visible Latin-1 byte stands for itself, and the rest follow from U+0100.
 _HIDDEN = [byte for byte in range(256) if byte <= 0x20 or 0x7F <= byte <= 0xA0 or byte == 0xAD]
@@ -51,18 +50,17 @@ class _Tekken(msgspec.Struct):
     special_tokens: list[_TekkenSpecial] | None = None
 
 
-def tiktoken_lines(data: bytes) -> bytes | None:
-    """The file as ASCII if it is a tiktoken file, which shares its name with SentencePiece's."""
-    encoding = json.detect_encoding(data)
-    if not re.match(r"[A-Za-z0-9+/]+=* [0-9]+\s", data[:256].decode(encoding, "replace")):
-        return None
-    return data.decode(encoding, "replace").encode("ascii", "replace")
+def is_tiktoken(data: bytes) -> bool:
+    """Whether a tokenizer.model is tiktoken's text, in any encoding, and not SentencePiece's."""
+    start = data[:256].translate(None, b"\0\xef\xbb\xbf\xfe\xff")
+    return bool(re.match(rb"[A-Za-z0-9+/]+=* [0-9]+\s", start))
 
 
 def read_tiktoken(
-    data: bytes, path: str, model_type: str, side: SideFiles, release: Release | None
+    text: str, path: str, model_type: str, configs: ConfigFiles, release: Release | None
 ) -> tuple[Tokenizer, list[AddedToken]]:
-    tokens = _in_rank_order(_parse_lines(data, path), path)
+    """A tiktoken file's tokenizer, and the special tokens that follow its ranks."""
+    tokens = _in_rank_order(_parse_lines(text.encode(), path), path)
     is_llama3 = len(tokens) == llama3.ORDINARY_TOKENS
     pattern = release.pattern if release else None
     if not pattern and (model_type == "llama" or (is_llama3 and not model_type)):
@@ -71,14 +69,14 @@ def read_tiktoken(
         message = "A tiktoken file does not say how text is split, and only Llama 3's way is known"
         raise UNKNOWN_PIPELINE.error(path, message)
     tokenizer = _from_ranks(tokens, [], pattern, path)
-    if not release and not side.stated and is_llama3:
+    if not release and not configs.stated and is_llama3:
         release = llama3.release("3.1", instruct=False)
         remark = ASSUMED_SPECIALS.finding(
             path, "No file lists the special tokens, so those of Llama 3.1 are assumed"
         )
         tokenizer = replace(tokenizer, findings=(remark,))
     specials = dict(release.special_tokens) if release else {}
-    specials |= {token.id: token.content for token in side.stated if token.id >= len(tokens)}
+    specials |= {token.id: token.content for token in configs.stated if token.id >= len(tokens)}
     if specials and min(specials) != len(tokens):
         message = f"The file has {count(len(tokens), 'token')}, but the special ones that follow"
         raise BAD_TOKENIZER.error(path, f"{message} them start at id {min(specials)}")
@@ -88,6 +86,7 @@ def read_tiktoken(
 
 
 def read_tekken(data: bytes, path: str) -> tuple[Tokenizer, list[AddedToken]]:
+    """tekken.json's tokenizer, and the special tokens that precede its ranks."""
     file: _Tekken = tables.decode(as_utf8(data, path), _Tekken, "The file", path)
     reserved = file.config.default_num_special_tokens
     ordinary = file.config.default_vocab_size - reserved  # the file holds more than are in use
@@ -138,17 +137,6 @@ def _from_ranks(
     vocab = tables.number_tokens([*leading, *texts], path)
     ordinary = tables.number_tokens(texts, path) if leading else vocab
     merges = tuple(f"{a} {b}" for text in texts for a, b in tables.splits(text, ordinary, path))
-    pre_tokenizer = [stages.split({"Regex": pattern}), stages.byte_level(False, regex=False)]
-    return Tokenizer(
-        path,
-        "BPE",
-        vocab,
-        merges,
-        (),
-        stages.bpe_options(ignore_merges=True),  # tiktoken takes a whole known word as it is
-        {},
-        None,
-        stages.chain("pre_tokenizer", pre_tokenizer),
-        stages.byte_level(True, trim=False),
-        stages.byte_level(True),
-    )
+    splitting = stages.split_then_bytes(pattern)
+    # tiktoken takes a whole known word as it is.
+    return stages.byte_level_bpe(path, vocab, merges, splitting, ignore_merges=True)

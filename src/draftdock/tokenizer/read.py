@@ -1,32 +1,20 @@
 """Choosing which of a folder's files hold its tokenizer, and reading them."""
 
-import re
 from dataclasses import replace
 
-from draftdock.findings import rules as core_rules
 from draftdock.storage.base import Store
 from draftdock.storage.local import refuse_dangling
-from draftdock.storage.side_files import read_file
-from draftdock.system import limits
-from draftdock.system.jsonfile import failed_download
-from draftdock.tokenizer import assemble, chat, hf_json, rules, side_files, templates
+from draftdock.system.jsonfile import decode_text
+from draftdock.system.limits import LARGE_JSON_BYTES, MIB
+from draftdock.tokenizer import assemble, chat, hf_json, pieces, ranks, rules, templates
+from draftdock.tokenizer.config import ConfigFiles, read_config
 from draftdock.tokenizer.model import AddedToken, Release, Tokenizer
-from draftdock.tokenizer.pipeline import understand
-from draftdock.tokenizer.side_files import SideFiles
+from draftdock.tokenizer.runtime import normalize_document
 from draftdock.tokenizer.stages import MEMBERS
 from draftdock.tokenizer.write import tokenizer_json
+from draftdock.weights import filenames
+from draftdock.weights.filenames import MERGES, TEKKEN, TOKENIZER_JSON, VOCAB, holds_vocabulary
 
-TOKENIZER_JSON = "tokenizer.json"
-TEKKEN = "tekken.json"
-VOCAB, MERGES = "vocab.json", "merges.txt"
-_MODEL_FILE = re.compile(r"(tokenizer|spiece)\.model(\.v\d+\w*)?")
-_SIDE_FILES = (
-    side_files.CONFIG,
-    side_files.SPECIAL_MAP,
-    side_files.ADDED_TOKENS,
-    templates.JINJA_FILE,
-    templates.JSON_FILE,
-)
 _GENERIC_LOADERS = ("PreTrainedTokenizer", "TokenizersBackend", "MistralCommonBackend")
 # The class that transformers takes for a model type when the files name none.
 _LOADERS = {
@@ -35,11 +23,6 @@ _LOADERS = {
     **dict.fromkeys(("qwen2", "qwen2_moe", "qwen3", "qwen3_moe"), "Qwen2Tokenizer"),
     **dict.fromkeys(("gemma", "gemma2", "gemma3", "gemma3_text"), "GemmaTokenizer"),
 }
-
-
-def is_tokenizer_file(name: str) -> bool:
-    """Whether a file of this name is part of a tokenizer, and so is replaced by `convert`."""
-    return _holds_vocabulary(name) or name in _SIDE_FILES or name.startswith(templates.FOLDER)
 
 
 def read_tokenizer(
@@ -54,26 +37,25 @@ def read_tokenizer(
     name = _vocabulary_file(store)
     if name is None:
         return None
-    side = side_files.read_side_files(store)
-    chat_templates, template_path = templates.read_templates(store, side)
-    if chat_templates and store.files[name].size > limits.MIB:
-        chat.render_ahead(chat_templates, chat.token_variables(*assemble.named_tokens(side)))
-    loader = side.loader or _LOADERS.get(model_type, "")
+    configs = read_config(store)
+    chat_templates, template_path = templates.read_templates(store, configs)
+    if chat_templates and store.files[name].size > MIB:
+        chat.render_ahead(chat_templates, chat.token_variables(*assemble.named_tokens(configs)))
+    loader = configs.loader or _LOADERS.get(model_type, "")
     path = store.path(name)
-    data = read_file(store, name, limits.LARGE_JSON_BYTES)
-    if problem := failed_download(data[:256]):
-        raise core_rules.BAD_DOWNLOAD.error(path, f"The file is {problem}")
+    data = templates.read_download(store, name, LARGE_JSON_BYTES)
     if name == TOKENIZER_JSON:
-        tokenizer = assemble.with_tokens(*hf_json.read_tokenizer_json(data, path), side, loader)
-        tokenizer = assemble.settle_prefix_space(assemble.settle_insertion(tokenizer, side), side)
+        tokenizer = assemble.with_tokens(*hf_json.read_tokenizer_json(data, path), configs, loader)
+        tokenizer = assemble.resolve_insertion(tokenizer, configs)
+        tokenizer = assemble.resolve_prefix_space(tokenizer, configs)
     else:
         if loader in _GENERIC_LOADERS:
             loader = _LOADERS.get(model_type, "")
-        base, listed = _rebuild(store, name, data, model_type, loader, side, release)
+        base, listed = _rebuild(store, name, data, model_type, loader, configs, release)
         _check_pipeline(base)
-        tokenizer = assemble.with_tokens(base, listed, side, loader)
+        tokenizer = assemble.with_tokens(base, listed, configs, loader)
         if loader != "Qwen2Tokenizer":  # which never inserts anything
-            tokenizer = assemble.with_insertion(tokenizer, side.switches, bos=name != VOCAB)
+            tokenizer = assemble.with_insertion(tokenizer, configs.switches, bos=name != VOCAB)
         if release and release.chat_template and not chat_templates:
             chat_templates, template_path = {"default": release.chat_template}, path
     findings = tokenizer.findings
@@ -85,29 +67,25 @@ def read_tokenizer(
     )
 
 
-def _holds_vocabulary(name: str) -> bool:
-    return name in (TOKENIZER_JSON, TEKKEN, VOCAB, MERGES) or bool(_MODEL_FILE.fullmatch(name))
-
-
 def _check_links(store: Store) -> None:
     """A missing link would silently change which files are read."""
-    names = list(filter(is_tokenizer_file, store.listing.dangling))
+    names = list(filter(filenames.is_tokenizer_file, store.listing.dangling))
     if TOKENIZER_JSON in store.files:
-        names = [name for name in names if not _holds_vocabulary(name)]
+        names = [name for name in names if not holds_vocabulary(name)]
     refuse_dangling(store, names)
 
 
 def _vocabulary_file(store: Store) -> str | None:
     files = store.files
     chosen = store.chosen_file
-    if chosen and chosen in files and _holds_vocabulary(chosen) and chosen not in (VOCAB, MERGES):
+    if chosen and chosen in files and holds_vocabulary(chosen) and chosen not in (VOCAB, MERGES):
         return chosen
     for name in (TOKENIZER_JSON, TEKKEN):
         if name in files:
             return name
     if VOCAB in files and MERGES in files:
         return VOCAB
-    models = sorted(name for name in files if _MODEL_FILE.fullmatch(name))
+    models = sorted(filter(filenames.TOKENIZER_MODEL.fullmatch, files))
     if len(models) > 1 and "tokenizer.model" not in models:
         raise rules.BAD_TOKENIZER.error(
             store.path(models[0]),
@@ -128,25 +106,24 @@ def _rebuild(
     data: bytes,
     model_type: str,
     loader: str,
-    side: SideFiles,
+    configs: ConfigFiles,
     release: Release | None,
 ) -> tuple[Tokenizer, list[AddedToken]]:
     """Read one of the formats that hold less than tokenizer.json does."""
-    from draftdock.tokenizer import pieces, ranks
-
     path = store.path(name)
     if name == TEKKEN:
         return ranks.read_tekken(data, path)
     if name == VOCAB:
-        text = templates.read_text(store, MERGES, read_file(store, MERGES, limits.LARGE_JSON_BYTES))
-        return hf_json.read_vocab_and_merges(data, path, text, store.path(MERGES), loader, side), []
-    if (lines := ranks.tiktoken_lines(data)) is not None:
-        return ranks.read_tiktoken(lines, path, model_type, side, release)
-    return pieces.read_sentencepiece(data, path, loader, side, release)
+        merges_path = store.path(MERGES)
+        text = decode_text(templates.read_download(store, MERGES, LARGE_JSON_BYTES), merges_path)
+        return hf_json.read_vocab_and_merges(data, path, text, merges_path, loader, configs), []
+    if ranks.is_tiktoken(data):
+        return ranks.read_tiktoken(decode_text(data, path), path, model_type, configs, release)
+    return pieces.read_sentencepiece(data, path, loader, configs, release)
 
 
 def _check_pipeline(tokenizer: Tokenizer) -> None:
     """A pattern or a character map came from the file, and may not load."""
     bare = replace(tokenizer, model_type="BPE", vocab={}, merges=(), model_options={})
     parsed = {name: getattr(tokenizer, name) for name in MEMBERS}
-    understand(tokenizer_json(bare), parsed, tokenizer.path)
+    normalize_document(tokenizer_json(bare), parsed, tokenizer.path)

@@ -1,9 +1,10 @@
 """Pipeline stages in tokenizer.json's form: making them, walking them, and one spelling each."""
 
-from collections.abc import Iterator, Sequence
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from draftdock.tokenizer.model import Stage
+from draftdock.tokenizer.model import Stage, Tokenizer
 
 # Each stage of a tokenizer, with the key under which its Sequence lists its members.
 MEMBERS = {
@@ -41,19 +42,23 @@ def simplest(name: str, stage: Stage | None) -> Stage | None:
 
 
 def byte_level(prefix_space: bool, *, trim: bool = True, regex: bool = True) -> Stage:
-    return {
-        "type": "ByteLevel",
-        "add_prefix_space": prefix_space,
-        "trim_offsets": trim,
-        "use_regex": regex,
-    }
+    """A ByteLevel step."""
+    options = {"add_prefix_space": prefix_space, "trim_offsets": trim, "use_regex": regex}
+    return {"type": "ByteLevel", **options}
 
 
 def split(pattern: dict[str, str], behavior: str = "Isolated") -> Stage:
+    """A Split step."""
     return {"type": "Split", "pattern": pattern, "behavior": behavior, "invert": False}
 
 
+def split_then_bytes(pattern: str, prefix_space: bool = False) -> list[Stage]:
+    """The steps that split on a regular expression and then map bytes to symbols."""
+    return [split({"Regex": pattern}), byte_level(prefix_space, regex=False)]
+
+
 def replace(pattern: dict[str, str], content: str) -> Stage:
+    """A Replace step."""
     return {"type": "Replace", "pattern": pattern, "content": content}
 
 
@@ -98,16 +103,21 @@ def inserted_ids(post_processor: Stage | None) -> tuple[tuple[int, ...], tuple[i
 
 
 def is_byte_level(pre_tokenizer: Stage | None) -> bool:
+    """Whether the model sees byte symbols in place of characters."""
     return any(step["type"] == "ByteLevel" for step in steps(pre_tokenizer))
 
 
 def bpe_options(**options: Any) -> dict[str, Any]:
-    return {
-        "dropout": None,
-        "unk_token": None,
-        "continuing_subword_prefix": None,
-        "end_of_word_suffix": None,
-        "fuse_unk": False,
-        "byte_fallback": False,
-        "ignore_merges": False,
-    } | options
+    """A BPE model's options, with the library's defaults for those not given."""
+    unset = ("dropout", "unk_token", "continuing_subword_prefix", "end_of_word_suffix")
+    off = ("fuse_unk", "byte_fallback", "ignore_merges")
+    return dict.fromkeys(unset) | dict.fromkeys(off, False) | options
+
+
+def byte_level_bpe(
+    path: str, vocab: Mapping[str, int], merges: Sequence[str], split: list[Stage], **options: Any
+) -> Tokenizer:
+    """A tokenizer in GPT-2's manner, whose pre-tokenizer has the steps in `split`."""
+    plain = Tokenizer(path, "BPE", vocab, merges, bpe_options(**options), decoder=byte_level(True))
+    offsets, pre_tokenizer = byte_level(True, trim=False), chain("pre_tokenizer", split)
+    return dataclasses.replace(plain, pre_tokenizer=pre_tokenizer, post_processor=offsets)

@@ -68,6 +68,7 @@ def decode(raw: bytes | msgspec.Raw, kind: Any, what: str, path: str) -> Any:
 
 
 def decode_vocab(raw: bytes | msgspec.Raw, path: str) -> dict[str, int]:
+    """Token ids by text. Raises if an id is unusable or belongs to two tokens."""
     try:
         vocab: dict[str, int] = decode(raw, dict[str, TokenId], "The vocabulary", path)
     except DraftdockError:
@@ -114,6 +115,7 @@ def splits(text: str, vocab: Mapping[str, int], path: str) -> list[tuple[str, st
 
 
 def merges_from_lines(lines: Iterable[str], path: str) -> tuple[str, ...]:
+    """Merges from "left right" lines, without the version line."""
     merges = tuple(line for line in lines if not line.startswith(VERSION_LINE))
     for rank, merge in enumerate(merges):
         if merge.count(" ") != 1:
@@ -164,7 +166,7 @@ def are_plain(merges: Sequence[str]) -> bool:
 def check_merges(
     vocab: Mapping[str, int], merges: Sequence[str], path: str, prefix: str = ""
 ) -> None:
-    """Both halves of every merge, and what it makes, must be tokens."""
+    """Raise unless both halves of every merge, and what it makes, are tokens."""
     known = set(map(str.encode, vocab))
     if not prefix and all(
         _is_plain(length, text)

@@ -5,17 +5,15 @@ from typing import Any
 
 import msgspec
 
-from draftdock.findings import rules as core_rules
+from draftdock.findings.rules import BAD_DOWNLOAD
 from draftdock.storage.base import Store
 from draftdock.storage.side_files import read_file, read_object
 from draftdock.system.jsonfile import decode_text, failed_download
+from draftdock.system.limits import CONFIG_BYTES
 from draftdock.tokenizer.chat import render
+from draftdock.tokenizer.config import ConfigFiles, checked
 from draftdock.tokenizer.rules import BAD_TEMPLATE
-from draftdock.tokenizer.side_files import SideFiles, checked
-
-JINJA_FILE = "chat_template.jinja"
-JSON_FILE = "chat_template.json"
-FOLDER = "additional_chat_templates"
+from draftdock.weights.filenames import TEMPLATE_FOLDER, TEMPLATE_JINJA, TEMPLATE_JSON
 
 
 class _Named(msgspec.Struct):
@@ -23,32 +21,33 @@ class _Named(msgspec.Struct):
     template: str
 
 
-def read_text(store: Store, name: str, data: bytes) -> str:
-    """A text file as Python's text mode gives it, whatever its encoding."""
+def read_download(store: Store, name: str, limit: int = CONFIG_BYTES) -> bytes:
+    """A whole file. Raises if it is what a failed download leaves."""
+    data = read_file(store, name, limit)
     if problem := failed_download(data[:256]):
-        raise core_rules.BAD_DOWNLOAD.error(store.path(name), f"The file is {problem}")
-    return _unix(decode_text(data, store.path(name)))
+        raise BAD_DOWNLOAD.error(store.path(name), f"The file is {problem}")
+    return data
 
 
-def read_templates(store: Store, side: SideFiles) -> tuple[dict[str, str], str]:
+def read_templates(store: Store, configs: ConfigFiles) -> tuple[dict[str, str], str]:
     """Templates by name, and where they are.
 
     Jinja files replace those in tokenizer_config.json. Only processors read chat_template.json, so
     it comes last.
     """
-    files = {"default": JINJA_FILE} if JINJA_FILE in store.files else {}
-    if FOLDER in store.listing.folders:
-        for name in store.list(FOLDER).files:
+    files = {"default": TEMPLATE_JINJA} if TEMPLATE_JINJA in store.files else {}
+    if TEMPLATE_FOLDER in store.listing.folders:
+        for name in store.list(TEMPLATE_FOLDER).files:
             if name.endswith(".jinja") and not name.startswith("."):
-                files[name.removesuffix(".jinja")] = f"{FOLDER}/{name}"
+                files[name.removesuffix(".jinja")] = f"{TEMPLATE_FOLDER}/{name}"
     if files:
         templates = {key: _read_jinja(store, name) for key, name in files.items()}
-        return templates, store.path(files.get("default", FOLDER))
-    if templates := _from_json(side.config.get("chat_template"), side.path):
-        return templates, side.path
-    if JSON_FILE in store.files:
-        path = store.path(JSON_FILE)
-        return _from_json(read_object(store, JSON_FILE).get("chat_template"), path), path
+        return templates, store.path(files.get("default", TEMPLATE_FOLDER))
+    if templates := _from_json(configs.raw.get("chat_template"), configs.path):
+        return templates, configs.path
+    if TEMPLATE_JSON in store.files:
+        path = store.path(TEMPLATE_JSON)
+        return _from_json(read_object(store, TEMPLATE_JSON).get("chat_template"), path), path
     return {}, ""
 
 
@@ -67,7 +66,7 @@ def _from_json(value: Any, path: str) -> dict[str, str]:
 
 def _read_jinja(store: Store, name: str) -> str:
     """Any text is valid Jinja, so a link to a private file would else be copied as a template."""
-    text = read_text(store, name, read_file(store, name))
+    text = _unix(decode_text(read_download(store, name), store.path(name)))
     tag = re.search(r"\{[{%]", text)
     if tag and re.search(r"\bmessages\b", text[tag.start() :]):
         return text

@@ -6,22 +6,24 @@ from typing import Any
 import msgspec
 
 from draftdock.system.jsonfile import dump_json
-from draftdock.tokenizer.added import assign_ids
-from draftdock.tokenizer.model import AddedToken, Tokenizer, split_merge
+from draftdock.tokenizer.config import EXTRA, ROLES, known_settings
+from draftdock.tokenizer.model import AddedToken, Tokenizer, assign_ids, split_merge
 from draftdock.tokenizer.rules import BAD_TOKENIZER
-from draftdock.tokenizer.side_files import CONFIG, EXTRA, ROLES, known_settings
 from draftdock.tokenizer.stages import MEMBERS
 from draftdock.tokenizer.tables import are_plain
+from draftdock.weights.filenames import TOKENIZER_CONFIG, TOKENIZER_JSON
 
 
 def tokenizer_files(tokenizer: Tokenizer) -> dict[str, bytes]:
     """Every tokenizer file of a converted folder. Equal tokenizers give equal bytes."""
-    return {"tokenizer.json": tokenizer_json(tokenizer), CONFIG: dump_json(_config(tokenizer))}
+    config = dump_json(_config(tokenizer))
+    return {TOKENIZER_JSON: tokenizer_json(tokenizer), TOKENIZER_CONFIG: config}
 
 
 def tokenizer_json(tokenizer: Tokenizer) -> bytes:
-    if not _ids_hold(tokenizer):
-        tokenizer = _with_ids_pinned(tokenizer)
+    """The tokenizer.json that loads as this tokenizer, with the same ids."""
+    if not _ids_survive_loading(tokenizer):
+        tokenizer = _with_added_in_vocab(tokenizer)
     model = {"type": tokenizer.model_type, **tokenizer.model_options}
     vocab = tokenizer.vocab
     if (ids := list(vocab.values())) != sorted(ids):
@@ -47,7 +49,7 @@ def tokenizer_json(tokenizer: Tokenizer) -> bytes:
     return msgspec.json.encode(document)
 
 
-def _ids_hold(tokenizer: Tokenizer) -> bool:
+def _ids_survive_loading(tokenizer: Tokenizer) -> bool:
     """Whether loading would give every added token its id, and no other token the same."""
     vocab, added = tokenizer.vocab, tokenizer.added
     outside = {id for id, token in added.items() if token.content not in vocab}
@@ -56,7 +58,7 @@ def _ids_hold(tokenizer: Tokenizer) -> bool:
     return assign_ids(vocab, [token for _, token in sorted(added.items())]) == added
 
 
-def _with_ids_pinned(tokenizer: Tokenizer) -> Tokenizer:
+def _with_added_in_vocab(tokenizer: Tokenizer) -> Tokenizer:
     """Put the added tokens in the vocabulary, the only place where a stated id is obeyed."""
     kept = {text: id for text, id in tokenizer.vocab.items() if id not in tokenizer.added}
     vocab = kept | dict(tokenizer.added_ids)

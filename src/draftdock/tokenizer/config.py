@@ -9,13 +9,10 @@ import msgspec
 
 from draftdock.storage.base import Store
 from draftdock.storage.side_files import read_object
-from draftdock.tokenizer.added import UNSTATED
-from draftdock.tokenizer.model import AddedToken
+from draftdock.tokenizer.model import UNSTATED, AddedToken
 from draftdock.tokenizer.rules import BAD_TOKENIZER
+from draftdock.weights.filenames import ADDED_TOKENS, SPECIAL_TOKENS_MAP, TOKENIZER_CONFIG
 
-CONFIG = "tokenizer_config.json"
-SPECIAL_MAP = "special_tokens_map.json"
-ADDED_TOKENS = "added_tokens.json"
 ROLES = ("bos", "eos", "unk", "sep", "pad", "cls", "mask")  # in the order that loaders add them
 EXTRA = "additional_special_tokens"
 
@@ -26,9 +23,9 @@ _NAMED_TOKEN = re.compile(r"(?!add_)[a-z][a-z0-9_]{0,60}_token")
 
 
 @dataclass(frozen=True)
-class SideFiles:
+class ConfigFiles:
     path: str
-    config: Mapping[str, Any]  # tokenizer_config.json as it is
+    raw: Mapping[str, Any]  # tokenizer_config.json as it is
     loader: str  # tokenizer_class without "Fast", or ""
     switches: Mapping[str, bool]  # those of _SWITCHES that are set
     named: Mapping[str, AddedToken | None]  # by keys such as "bos_token"; None is an explicit null
@@ -46,31 +43,30 @@ class _Token(msgspec.Struct):
     normalized: bool | None = None
 
 
-def read_side_files(store: Store) -> SideFiles:
+def read_config(store: Store) -> ConfigFiles:
+    """Read whichever of the three files the folder has. Damage raises."""
     config, special_map, added = (
         read_object(store, name) if name in store.files else {}
-        for name in (CONFIG, SPECIAL_MAP, ADDED_TOKENS)
+        for name in (TOKENIZER_CONFIG, SPECIAL_TOKENS_MAP, ADDED_TOKENS)
     )
-    path = store.path(CONFIG)
+    path = store.path(TOKENIZER_CONFIG)
     named, extra = _special_tokens(config, path)
     if _DECODER in config:  # loaders then ignore the two older files
         stated_path = path
         entries = checked(config[_DECODER], dict[str, Any], _DECODER, path)
         stated = [_token(value, _DECODER, path, _id(key, path)) for key, value in entries.items()]
     else:
-        more_named, more_extra = _special_tokens(special_map, store.path(SPECIAL_MAP))
+        more_named, more_extra = _special_tokens(special_map, store.path(SPECIAL_TOKENS_MAP))
         named, extra = named | more_named, extra + more_extra
         specials = {token.content for token in (*named.values(), *extra) if token}
         stated_path = store.path(ADDED_TOKENS)
-        stated = [
-            AddedToken(
-                _id(id, stated_path), text, text in specials, normalized=text not in specials
-            )
-            for text, id in checked(added, dict[str, int], "The file", stated_path).items()
-        ]
+        stated = []
+        for text, id in checked(added, dict[str, int], "The file", stated_path).items():
+            special = text in specials
+            stated.append(AddedToken(_id(id, stated_path), text, special, normalized=not special))
     loader = checked(config.get("tokenizer_class"), str | None, "tokenizer_class", path) or ""
     switches = {key: checked(config.get(key), bool | None, key, path) for key in _SWITCHES}
-    return SideFiles(
+    return ConfigFiles(
         path,
         config,
         loader.removesuffix("Fast"),

@@ -26,6 +26,7 @@ def stages(stage: Mapping[str, Any] | None) -> Iterator[Stage]:
 
 
 def normalizer(tokenizer: Tokenizer) -> list[Stage]:
+    """The normalizer's steps, without those that change nothing."""
     steps: list[Stage] = []
     for step in stages(tokenizer.normalizer):
         repeated = step.get("type") in _IDEMPOTENT and steps[-1:] == [step]
@@ -36,6 +37,7 @@ def normalizer(tokenizer: Tokenizer) -> list[Stage]:
 
 
 def pre_tokenizer(tokenizer: Tokenizer) -> list[Stage]:
+    """The pre-tokenizer's steps, with ByteLevel's own split spelt out and idle ones gone."""
     steps: list[Stage] = []
     removed = _removed_character(normalizer(tokenizer))
     for step in stages(tokenizer.pre_tokenizer):

@@ -1,0 +1,51 @@
+"""Running two tokenizers to find a short text on which they disagree."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from draftdock.findings.wording import quote, some
+from draftdock.tokenizer.runtime import Runner
+
+
+@dataclass(frozen=True)
+class Counterexample:
+    text: str
+    target_ids: list[int] | None
+    draft_ids: list[int] | None
+
+    def __str__(self) -> str:
+        target, draft = (
+            "a failure" if ids is None else f"[{some(ids, 12)}]"
+            for ids in (self.target_ids, self.draft_ids)
+        )
+        return f"{quote(self.text)} gives {target} in the target and {draft} in the draft"
+
+
+def find_counterexample(
+    target: Runner, draft: Runner, texts: Iterable[str]
+) -> Counterexample | None:
+    """The first of the texts that gets other ids, cut down to the part that matters."""
+
+    def differs(text: str) -> bool:
+        return target.encode(text) != draft.encode(text)
+
+    text = next(filter(differs, texts), None)
+    if text is None:
+        return None
+    text = shrink(text, differs)
+    return Counterexample(text, target.encode(text), draft.encode(text))
+
+
+def shrink(text: str, holds: Callable[[str], bool]) -> str:
+    """Remove ever smaller slices while the property holds."""
+    width = len(text) // 2
+    while width:
+        start = 0
+        while start < len(text):
+            shorter = text[:start] + text[start + width :]
+            if shorter and holds(shorter):
+                text = shorter
+            else:
+                start += width
+        width //= 2
+    return text
