@@ -34,7 +34,8 @@ def _templates(pair: Pair) -> Iterator[Finding]:
         raise Skip("neither chat template renders")
     if differing := [name for name in ours if ours[name].text != theirs[name].text]:
         left, right = ours[differing[0]], theirs[differing[0]]
-        start = max(0, len(os.path.commonprefix([left.text or "", right.text or ""])) - 16)
+        shared = os.path.commonprefix([left.text or "", right.text or ""])  # noqa: RUF071
+        start = max(0, len(shared) - 16)
         yield CHAT_TEMPLATE.finding(
             pair.draft.location,
             f"The chat templates differ on {len(differing)} of {len(ours)} test conversations. "

@@ -12,7 +12,7 @@ from draftdock.findings.checks import Check, Skip
 from draftdock.findings.finding import DraftdockError, Finding, Rule
 from draftdock.findings.wording import quote, some
 from draftdock.tokenizer import canonical, probes
-from draftdock.tokenizer.counterexample import find_counterexample, shrink
+from draftdock.tokenizer.mismatch import find_mismatch, shrink
 from draftdock.tokenizer.runtime import Runner
 from draftdock.validators.pair.model import DETAIL_LIMIT, Pair, and_more
 from draftdock.validators.pair.side import Side
@@ -76,7 +76,7 @@ def _model_options(pair: Pair) -> Iterator[Finding]:
         f"{key} is {ours.get(key, 'off')} in the target and {theirs.get(key, 'off')} in the draft"
         for key in keys
     )
-    # These act on all text. Dropout does so at random, so that an example would not repeat.
+    # These act on all text. Dropout does so at random, so that a mismatch would not repeat.
     if {"dropout", "continuing_subword_prefix", "end_of_word_suffix"}.intersection(keys):
         yield MODEL_OPTIONS.finding(draft.path, f"The tokenizers' option {what}", options=keys)
         return
@@ -92,9 +92,9 @@ def _model_options(pair: Pair) -> Iterator[Finding]:
         if not missed:
             return
         texts = itertools.chain(probes.around(plain.texts(missed)), texts)
-    if example := find_counterexample(plain, changed, texts):
-        message = f"The tokenizers' option {what}{_isolated(pair)}: {example}"
-        yield MODEL_OPTIONS.finding(draft.path, message, options=keys, **asdict(example))
+    if mismatch := find_mismatch(plain, changed, texts):
+        message = f"The tokenizers' option {what}{_isolated(pair)}: {mismatch}"
+        yield MODEL_OPTIONS.finding(draft.path, message, options=keys, **asdict(mismatch))
     else:
         message = f"The tokenizers' option {what}, but no probe got other ids"
         yield UNPROVEN.finding(draft.path, message, options=keys)
@@ -116,21 +116,21 @@ def _splitting(pair: Pair) -> Iterator[Finding]:
         replace(target, normalizer=draft.normalizer, pre_tokenizer=draft.pre_tokenizer)
     )
     steps = [step for sides in differing.values() for side in sides for step in side]
-    example = find_counterexample(plain, changed, _probe_texts(plain, probes.from_stages(steps)))
-    if example is None:
+    mismatch = find_mismatch(plain, changed, _probe_texts(plain, probes.from_stages(steps)))
+    if mismatch is None:
         yield UNPROVEN.finding(draft.path, f"The {what} differ, but no probe got other ids")
     elif side := _assumed_splitting(pair):
         yield SPLITTING.finding(
             side.tokenizer.path,
-            f"The {what} may differ: {example}. The {side.name}'s files do not say how text is "
+            f"The {what} may differ: {mismatch}. The {side.name}'s files do not say how text is "
             "split, so its tokenizer class's usual way was assumed",
             hint=f"Give the {side.name} the tokenizer.json that it was trained with.",
             severity="warning",
-            **asdict(example),
+            **asdict(mismatch),
         )
     else:
-        message = f"The {what} differ{_isolated(pair)}: {example}"
-        yield SPLITTING.finding(draft.path, message, **asdict(example))
+        message = f"The {what} differ{_isolated(pair)}: {mismatch}"
+        yield SPLITTING.finding(draft.path, message, **asdict(mismatch))
 
 
 def _isolated(pair: Pair) -> str:
@@ -197,10 +197,10 @@ def _added_flags(pair: Pair) -> Iterator[Finding]:
     added = {id: token for id, token in ours.items() if id not in ids}
     added |= {id: theirs[id] for id in ids if id in theirs}
     plain, changed = Runner(target.tokenizer), Runner(replace(target.tokenizer, added=added))
-    example = None
+    mismatch = None
     for first in ids:
         text = target.texts[first]
-        if example := find_counterexample(plain, changed, probes.around([text, text.swapcase()])):
+        if mismatch := find_mismatch(plain, changed, probes.around([text, text.swapcase()])):
             break
     else:
         first = ids[0]
@@ -212,11 +212,11 @@ def _added_flags(pair: Pair) -> Iterator[Finding]:
     yield ADDED_FLAGS.finding(
         draft.tokenizer.path,
         f"{target.show(first)} {what}{and_more(ids, 'token')}"
-        + (f": {example}" if example else ", but its text gets the same ids"),
-        severity="warning" if example else "info",
-        hint=None if example else "",
+        + (f": {mismatch}" if mismatch else ", but its text gets the same ids"),
+        severity="warning" if mismatch else "info",
+        hint=None if mismatch else "",
         ids=ids[:DETAIL_LIMIT],
-        **(asdict(example) if example else {}),
+        **(asdict(mismatch) if mismatch else {}),
     )
 
 

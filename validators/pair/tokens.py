@@ -10,7 +10,7 @@ from draftdock.findings.checks import Check, Skip
 from draftdock.findings.finding import DraftdockError, Finding, Rule
 from draftdock.findings.wording import quote
 from draftdock.tokenizer import probes
-from draftdock.tokenizer.counterexample import Counterexample, find_counterexample
+from draftdock.tokenizer.mismatch import Mismatch, find_mismatch
 from draftdock.tokenizer.model import Tokenizer, split_merge
 from draftdock.tokenizer.runtime import Runner
 from draftdock.validators.pair.model import DETAIL_LIMIT, Pair
@@ -125,21 +125,21 @@ def _merges(pair: Pair) -> Iterator[Finding]:
     # One inserted merge shifts every later rank, so count those that were changed or moved.
     lacking, extra = set(ours).difference(theirs), set(theirs).difference(ours)
     changed = max(len(lacking), len(extra)) or _displaced(ours, theirs)
-    example = None
+    mismatch = None
     if not pair.changed_ordinary_ids:
         suspects = [merge for rank in ranks[:32] for merge in ranked[rank] if merge]
-        example = _merge_example(target, draft, suspects)
+        mismatch = _merge_mismatch(target, draft, suspects)
     yield MERGES.finding(
         draft.path,
         f"{changed:,} of {len(ranked):,} merges {_differ(range(changed))}"
         f"{'' if lacking or extra else ' in order'}, the first at rank {ranks[0]}: "
         f"{shown[0]} in the target and {shown[1]} in the draft"
-        + (f"; {example}" if example else ""),
+        + (f"; {mismatch}" if mismatch else ""),
         hint=_RETRAIN if pair.changed_ordinary_ids else None,
         first_rank=ranks[0],
         only_in_target=len(lacking),
         only_in_draft=len(extra),
-        **(asdict(example) if example else {}),
+        **(asdict(mismatch) if mismatch else {}),
     )
 
 
@@ -153,15 +153,13 @@ def _displaced(ours: Sequence[str], theirs: Sequence[str]) -> int:
     return len(ours) - len(ends)
 
 
-def _merge_example(
-    target: Tokenizer, draft: Tokenizer, suspects: list[str]
-) -> Counterexample | None:
+def _merge_mismatch(target: Tokenizer, draft: Tokenizer, suspects: list[str]) -> Mismatch | None:
     """An illustration, if one is near at hand. The merges' difference is an error without it."""
     plain, changed = Runner(target), Runner(replace(target, merges=draft.merges))
     ids = [target.vocab[text] for text in map(_product, suspects) if text in target.vocab]
     try:
         texts = itertools.chain(probes.around(plain.texts(ids)), probes.BUILT_IN)
-        return find_counterexample(plain, changed, texts)
+        return find_mismatch(plain, changed, texts)
     except DraftdockError:
         return None
 
@@ -193,7 +191,7 @@ def _rebuilt_alike(target: Tokenizer, draft: Tokenizer) -> bool:
         (unit * length for unit in " \t\n-=*#.0" for length in range(2, 70)),
         probes.from_vocabulary(runner.texts(target.vocab.values())),
     )
-    return not find_counterexample(runner, Runner(replace(target, merges=draft.merges)), texts)
+    return not find_mismatch(runner, Runner(replace(target, merges=draft.merges)), texts)
 
 
 def _lists_merges(tokenizer: Tokenizer) -> bool:

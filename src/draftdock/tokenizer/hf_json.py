@@ -8,7 +8,8 @@ import msgspec
 
 from draftdock.findings.finding import DraftdockError
 from draftdock.findings.wording import quote
-from draftdock.system.jsonfile import decode_text, parse_json
+from draftdock.system.jsonfile import parse_json
+from draftdock.system.text import decode_text
 from draftdock.tokenizer import stages, tables
 from draftdock.tokenizer.config import ConfigFiles, checked
 from draftdock.tokenizer.model import AddedToken, Tokenizer

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from draftdock.storage.base import Store
 from draftdock.storage.local import refuse_dangling
-from draftdock.system.jsonfile import decode_text
 from draftdock.system.limits import LARGE_JSON_BYTES, MIB
+from draftdock.system.text import decode_text
 from draftdock.tokenizer import assemble, chat, hf_json, pieces, ranks, rules, templates
 from draftdock.tokenizer.config import ConfigFiles, read_config
 from draftdock.tokenizer.model import AddedToken, Release, Tokenizer

@@ -9,8 +9,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import tokenizers
-
 from draftdock.findings.finding import DraftdockError
 from draftdock.findings.wording import quote, shorten
 from draftdock.tokenizer import stages
@@ -42,6 +40,8 @@ def guarded(path: str, doing: str = "run") -> Iterator[None]:
 
 
 def _load(document: bytes, path: str) -> Any:
+    import tokenizers
+
     with guarded(path, "load"):
         return tokenizers.Tokenizer.from_buffer(document)
 
@@ -94,6 +94,8 @@ def normalize_document(outline: bytes, parsed: Mapping[str, Any], path: str) -> 
 
     `outline` is a tokenizer.json whose tables may be empty, and `parsed` is the same, parsed.
     """
+    from tokenizers.models import BPE
+
     _check_character_maps(parsed.get("normalizer"), path)
     loaded = _load(outline, path)
     with guarded(path, "load"):
@@ -104,7 +106,7 @@ def normalize_document(outline: bytes, parsed: Mapping[str, Any], path: str) -> 
         if step["type"] == "TemplateProcessing":
             _check_template(step, path)
     with guarded(path):
-        loaded.model = tokenizers.models.BPE()
+        loaded.model = BPE()
         loaded.no_padding()
         loaded.no_truncation()
         loaded.encode(_SAMPLE)

@@ -8,8 +8,9 @@ import msgspec
 from draftdock.findings.rules import BAD_DOWNLOAD
 from draftdock.storage.base import Store
 from draftdock.storage.side_files import read_file, read_object
-from draftdock.system.jsonfile import decode_text, failed_download
+from draftdock.system.jsonfile import failed_download
 from draftdock.system.limits import CONFIG_BYTES
+from draftdock.system.text import decode_text
 from draftdock.tokenizer.chat import render
 from draftdock.tokenizer.config import ConfigFiles, checked
 from draftdock.tokenizer.rules import BAD_TEMPLATE

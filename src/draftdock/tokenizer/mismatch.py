@@ -8,7 +8,7 @@ from draftdock.tokenizer.runtime import Runner
 
 
 @dataclass(frozen=True)
-class Counterexample:
+class Mismatch:
     text: str
     target_ids: list[int] | None
     draft_ids: list[int] | None
@@ -21,9 +21,7 @@ class Counterexample:
         return f"{quote(self.text)} gives {target} in the target and {draft} in the draft"
 
 
-def find_counterexample(
-    target: Runner, draft: Runner, texts: Iterable[str]
-) -> Counterexample | None:
+def find_mismatch(target: Runner, draft: Runner, texts: Iterable[str]) -> Mismatch | None:
     """The first of the texts that gets other ids, cut down to the part that matters."""
 
     def differs(text: str) -> bool:
@@ -33,7 +31,7 @@ def find_counterexample(
     if text is None:
         return None
     text = shrink(text, differs)
-    return Counterexample(text, target.encode(text), draft.encode(text))
+    return Mismatch(text, target.encode(text), draft.encode(text))
 
 
 def shrink(text: str, holds: Callable[[str], bool]) -> str:
