@@ -221,7 +221,7 @@ def test_a_missing_extra_names_the_install_command(estimate, monkeypatch):
 def blueprint(folder, settings):
     folder.mkdir()
     write_json(folder / "config.json", settings)
-    return network.blueprint(open_model(folder))
+    return network.network_spec(open_model(folder))
 
 
 def test_a_token_reads_all_of_a_dense_model_but_its_embedding(tmp_path):

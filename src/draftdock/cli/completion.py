@@ -6,7 +6,7 @@ _PATHS = {"PATH", "DIR", "FILE", "TARGET", "SERVER", "FILES"}
 
 
 def offer_values(command: click.Command) -> None:
-    """Only while completing: as real types, these would refuse hf:// paths and other spellings."""
+    """Give parameters the types that complete them, which in a real run would refuse hf://."""
     from draftdock.commands.explain import all_rules
     from draftdock.families.registry import all_architectures, all_families
 

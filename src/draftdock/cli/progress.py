@@ -1,20 +1,22 @@
 """Progress on standard error: a bar on a terminal, an occasional line in a log."""
 
 import contextlib
+import logging
 import os
 import sys
 import threading
 import time
 from collections.abc import Iterator
+from typing import Any
 
 from draftdock.findings.wording import size
-from draftdock.system.progress import Progress
+from draftdock.system.progress import Progress, no_progress
 
 _LOG_EVERY_SECONDS = 10.0
 
 
 def say(line: str) -> None:
-    """A log that nobody reads any more must not stop the work, nor change the exit code."""
+    """Write a line to standard error. A log that nobody reads any more does not stop the work."""
     try:
         print(line, file=sys.stderr, flush=True)
     except OSError:
@@ -23,25 +25,24 @@ def say(line: str) -> None:
 
 def show_progress(label: str, unit: str = "bytes") -> contextlib.AbstractContextManager[Progress]:
     """A callback for the duration of a job. Nothing shows until it is first called."""
-    return _bar(label, unit) if sys.stderr.isatty() else _lines(label, unit)
+    if not logging.getLogger("draftdock").isEnabledFor(logging.INFO):  # --quiet
+        return contextlib.nullcontext(no_progress)
+    return _bar(label, unit) if sys.stderr.isatty() else contextlib.nullcontext(_lines(label, unit))
 
 
 @contextlib.contextmanager
 def _bar(label: str, unit: str) -> Iterator[Progress]:
     from rich import console, progress
 
-    amounts: list[progress.ProgressColumn] = [progress.MofNCompleteColumn()]
-    if unit == "bytes":
-        amounts = [progress.DownloadColumn(), progress.TransferSpeedColumn()]
-    columns = [progress.TextColumn(label), progress.BarColumn(), *amounts]
-    columns.append(progress.TimeRemainingColumn())
+    in_bytes = (progress.DownloadColumn(), progress.TransferSpeedColumn())
+    amounts = in_bytes if unit == "bytes" else (progress.MofNCompleteColumn(),)
+    columns: list[Any] = [label, progress.BarColumn(), *amounts, progress.TimeRemainingColumn()]
     with progress.Progress(*columns, console=console.Console(stderr=True), transient=True) as bar:
         task = bar.add_task(label, visible=False)
         yield lambda done, total: bar.update(task, completed=done, total=total, visible=True)
 
 
-@contextlib.contextmanager
-def _lines(label: str, unit: str) -> Iterator[Progress]:
+def _lines(label: str, unit: str) -> Progress:
     lock = threading.Lock()
     first: tuple[float, int] | None = None  # a resumed job starts with work already done
     shown_at, shown = 0.0, -1
@@ -52,9 +53,8 @@ def _lines(label: str, unit: str) -> Iterator[Progress]:
             now = time.monotonic()
             if first is None:
                 first, shown_at = (now, done), now
-            if done <= first[1] or done == shown:
-                return
-            if done < total and now - shown_at < _LOG_EVERY_SECONDS:
+            too_soon = done < total and now - shown_at < _LOG_EVERY_SECONDS
+            if done <= first[1] or done == shown or too_soon:
                 return
             shown_at, shown = now, done
             speed = (done - first[1]) / max(now - first[0], 1e-6)
@@ -63,4 +63,4 @@ def _lines(label: str, unit: str) -> Iterator[Progress]:
                 amount = f"{size(done)} of {size(total)}, {size(speed)}/s"
             say(f"{label}: {amount}, {(total - done) / speed:.0f} s left")
 
-    yield update
+    return update

@@ -7,7 +7,7 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NoReturn
@@ -18,22 +18,21 @@ from draftdock.cli.progress import say
 from draftdock.findings import rules
 from draftdock.findings.finding import DraftdockError
 from draftdock.findings.report import Policy, Report
+from draftdock.findings.secrets import hide, remember
 from draftdock.renderers import FORMATS, render_report, text
+from draftdock.renderers.lines import safe
 from draftdock.system.files import write_result
 
 Destinations = Sequence[tuple[str, Path]]
+Plain = Callable[[Report], str]
+Decorator = Callable[[Any], Callable[..., None]]
 
 
 class Stopped(KeyboardInterrupt):
     """SIGINT or SIGTERM, raised in the main thread so that clean-up code runs."""
 
-    def __init__(self, number: int) -> None:
-        self.signal = signal.Signals(number)
 
-
-def reports(
-    *, findings: bool = True, plain: Callable[[Report], str] | None = None
-) -> Callable[[Callable[..., Report]], Callable[..., None]]:
+def reports(*, findings: bool = True, plain: Plain | None = None) -> Decorator:
     """Make a click callback of a function that returns a `Report`.
 
     With `findings`, the command takes every format, `--strict` and `--ignore`, and the function
@@ -45,54 +44,47 @@ def reports(
         @functools.wraps(function)
         def callback(format: str, report: Destinations, **arguments: Any) -> None:
             context = click.get_current_context()
+            quiet, verbose = arguments.pop("quiet"), arguments.pop("verbose")
             if findings:
                 arguments["policy"] = Policy(arguments.pop("strict"), arguments.pop("ignore"))
-            with _logging():
-                result, code = _attempt(_name(context), lambda: function(**arguments))
-                written = _write_files(result, report)
-            _print(written, format, plain)
+            logger, handler = logging.getLogger("draftdock"), _StandardError()
+            logger.setLevel(logging.WARNING if quiet else logging.INFO)
+            logger.addHandler(handler)
+            context.call_on_close(lambda: logger.removeHandler(handler))
+            result, code = _attempt(_name(context), lambda: function(**arguments))
+            written = _write_files(result, report, verbose)
+            _print(written, format, "quiet" if quiet else "verbose" if verbose else "normal", plain)
             context.exit(code if code > 2 or written is result else 2)
 
-        for option in reversed(_options(formats, findings)):
+        for option in reversed(_options(formats) + (_POLICY_OPTIONS if findings else [])):
             option(callback)
         return callback
 
     return decorate
 
 
-def _options(formats: Sequence[str], findings: bool) -> list[Callable[[Any], Any]]:
+def _options(formats: Sequence[str]) -> list[Decorator]:
     def destinations(context: Any, parameter: Any, values: Sequence[str]) -> Destinations:
-        pairs = [value.partition("=")[::2] for value in values]
-        if any(format not in formats or not path for format, path in pairs):
+        if len(valid := _destinations(values, formats)) < len(values):
             raise click.BadParameter(f"write FORMAT=PATH, with one of {', '.join(formats)}")
-        return [(format, Path(path).expanduser()) for format, path in pairs]
+        return valid
 
-    options = [
+    to_output = "The format of standard output: text by default."
+    to_file = "Also write the report to a file. Repeatable."
+    return [
+        click.option("--format", type=click.Choice(formats), default="text", help=to_output),
         click.option(
-            "--format",
-            type=click.Choice(formats),
-            default="text",
-            show_default=True,
-            help="The format of standard output.",
+            "--report", multiple=True, metavar="FORMAT=PATH", callback=destinations, help=to_file
         ),
-        click.option(
-            "--report",
-            multiple=True,
-            metavar="FORMAT=PATH",
-            callback=destinations,
-            help="Also write the report to a file. Repeatable.",
-        ),
-        click.option("--strict", is_flag=True, help="Make warnings fail."),
-        click.option(
-            "--ignore",
-            multiple=True,
-            metavar="CODE",
-            callback=_codes,
-            help="Keep this rule's findings in the report but out of the verdict. "
-            "Repeatable, or a list with commas.",
-        ),
+        click.option("--verbose", "-v", is_flag=True, help="Also list passed and skipped rules."),
+        click.option("--quiet", "-q", is_flag=True, help="Show only the verdict and its causes."),
     ]
-    return options if findings else options[:2]
+
+
+def _destinations(values: Iterable[str], formats: Sequence[str]) -> Destinations:
+    """The valid ones of some FORMAT=PATH values."""
+    pairs = [value.partition("=")[::2] for value in values]
+    return [(kind, Path(path).expanduser()) for kind, path in pairs if kind in formats and path]
 
 
 def _codes(context: Any, parameter: Any, values: Sequence[str]) -> frozenset[str]:
@@ -104,6 +96,19 @@ def _codes(context: Any, parameter: Any, values: Sequence[str]) -> frozenset[str
         raise click.BadParameter(f"{error.finding.message}. {error.finding.hint}") from None
 
 
+_POLICY_OPTIONS: list[Decorator] = [
+    click.option("--strict", is_flag=True, help="Make warnings fail."),
+    click.option(
+        "--ignore",
+        multiple=True,
+        metavar="CODE",
+        callback=_codes,
+        help="Keep this rule's findings in the report but out of the verdict. "
+        "Repeatable, or a list with commas.",
+    ),
+]
+
+
 def _name(context: click.Context) -> str:
     """Such as "convert" or "bundle lint"."""
     parent = context.parent
@@ -113,75 +118,57 @@ def _name(context: click.Context) -> str:
 
 def _attempt(name: str, work: Callable[[], Report]) -> tuple[Report, int]:
     """Do the work. However it ends, there is a report and an exit code."""
+    remember(os.environ.get("SAMBANOVA_API_KEY", "").strip())
     try:
-        with _stoppable():
+        with contextlib.ExitStack() as handlers:
+            if threading.current_thread() is threading.main_thread():
+                for number in (signal.SIGINT, signal.SIGTERM):
+                    handlers.callback(signal.signal, number, signal.signal(number, _stop))
             report = work()
     except DraftdockError as error:
         report = Report(name, error.findings)  # the work stopped, so --ignore does not apply
     except Stopped as stop:
-        finding = rules.INTERRUPTED.finding("", f"Interrupted by {stop.signal.name}")
-        return Report(name, (finding,)), 128 + stop.signal
+        finding = rules.INTERRUPTED.finding("", f"Interrupted by {stop.args[0].name}")
+        return Report(name, (finding,)), 128 + stop.args[0]
     except click.ClickException:
         raise
     except Exception as error:
         if os.environ.get("DRAFTDOCK_DEBUG"):
             raise
         message = f"Unexpected {type(error).__name__}: {error}"
-        if key := os.environ.get("SAMBANOVA_API_KEY", "").strip():
-            message = message.replace(key, "***")
         report = Report(name, (rules.INTERNAL.finding("", message),))
     return report, report.exit_code
 
 
-@contextlib.contextmanager
-def _stoppable() -> Iterator[None]:
-    def stop(number: int, frame: object) -> NoReturn:
-        raise Stopped(number)
-
-    main_thread = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGINT, signal.SIGTERM) if main_thread else ()
-    before = {number: signal.signal(number, stop) for number in numbers}
-    try:
-        yield
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
+def _stop(number: int, frame: object) -> NoReturn:
+    raise Stopped(signal.Signals(number))
 
 
 class _StandardError(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        say(text.inert(record.getMessage()))
+        say(safe(record.getMessage()))
 
 
-@contextlib.contextmanager
-def _logging() -> Iterator[None]:
-    logger, handler = logging.getLogger("draftdock"), _StandardError()
-    logger.setLevel(logging.INFO)
-    logger.addHandler(handler)
-    try:
-        yield
-    finally:
-        logger.removeHandler(handler)
-
-
-def _write_files(report: Report, destinations: Destinations) -> Report:
+def _write_files(report: Report, destinations: Destinations, verbose: bool = False) -> Report:
     """Write each `--report`. Returns the report, with a finding for each file that failed."""
     result = report
     for format, path in destinations:
         try:
-            write_result(path, render_report(report, format).encode(errors="backslashreplace"))
+            rendered = render_report(report, format, verbose=verbose)
+            write_result(path, rendered.encode(errors="backslashreplace"))
         except DraftdockError as error:
             result = replace(result, findings=result.findings + error.findings)
     return result
 
 
-def _print(report: Report, format: str, plain: Callable[[Report], str] | None = None) -> None:
+def _print(report: Report, format: str, verbosity: text.Verbosity, plain: Plain | None) -> None:
     if format != "text":
         output = render_report(report, format)
     elif plain and report.verdict == "pass":
-        output = plain(report)
+        output = hide(plain(report))
     else:
-        output = text.render(report, colour=sys.stdout.isatty() and not os.environ.get("NO_COLOR"))
+        colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
+        output = text.render(report, verbosity, colour=colour)
     encoding = sys.stdout.encoding or "utf-8"
     try:
         sys.stdout.write(output.encode(encoding, "backslashreplace").decode(encoding))
@@ -195,11 +182,9 @@ def report_usage_error(error: click.ClickException, arguments: Sequence[str]) ->
     context = getattr(error, "ctx", None)
     name = _name(context) if context else next(iter(arguments), "")
     report = Report(name, (rules.USAGE.finding("", error.format_message()),))
-    files = [value.partition("=")[::2] for value in _values(arguments, "--report")]
-    _write_files(report, [(kind, Path(path)) for kind, path in files if kind in FORMATS and path])
-    format = ["text", *_values(arguments, "--format")][-1]
-    if format in FORMATS[1:]:
-        _print(report, format)
+    _write_files(report, _destinations(_values(arguments, "--report"), FORMATS))
+    if (format := ["text", *_values(arguments, "--format")][-1]) in FORMATS[1:]:
+        _print(report, format, "normal", None)
     error.show()
     return 2
 

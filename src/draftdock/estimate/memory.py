@@ -8,7 +8,7 @@ from draftdock.estimate.examples import Example
 from draftdock.estimate.settings import Settings
 from draftdock.findings.rules import USAGE
 from draftdock.findings.wording import quote, size
-from draftdock.inference.network import Blueprint
+from draftdock.inference.network import NetworkSpec
 from draftdock.inference.rules import NO_MEMORY
 from draftdock.system.cgroups import memory_headroom
 
@@ -37,7 +37,7 @@ def devices(name: str) -> list[str]:
 
 
 def place(
-    subject: str, plan: Blueprint, examples: Sequence[Example], settings: Settings
+    subject: str, plan: NetworkSpec, examples: Sequence[Example], settings: Settings
 ) -> Placement:
     """The first placement that fits. A CPU prefers float32, which most run faster."""
     shortfalls = []
@@ -54,7 +54,7 @@ def place(
 
 
 def needed_bytes(
-    plan: Blueprint, dtype: str, examples: Sequence[Example], settings: Settings
+    plan: NetworkSpec, dtype: str, examples: Sequence[Example], settings: Settings
 ) -> int:
     """The weights, and the KV cache, attention scores and logits of the largest batch."""
     text = plan.config.get_text_config()

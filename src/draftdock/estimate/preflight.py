@@ -83,19 +83,19 @@ def _check_target(target: PartialModel, unanswered: Sequence[Prompt]) -> Sequenc
 
 @dataclass(frozen=True)
 class Plan:
-    blueprint: network.Blueprint
+    blueprint: network.NetworkSpec
     placement: memory.Placement
 
 
 def plan(model: PartialModel, examples: Sequence[Example], settings: Settings) -> Plan:
     check_loadable(model)
-    blueprint = network.blueprint(model)
+    blueprint = network.network_spec(model)
     check_rows(model, blueprint, examples)
     return Plan(blueprint, memory.place(model.location, blueprint, examples, settings))
 
 
 def check_rows(
-    model: PartialModel, blueprint: network.Blueprint, examples: Sequence[Example]
+    model: PartialModel, blueprint: network.NetworkSpec, examples: Sequence[Example]
 ) -> None:
     rows = blueprint.config.get_text_config().vocab_size
     for example in examples:
@@ -115,7 +115,7 @@ class Costs:
     target: PartialModel
     settings: Settings
 
-    def of(self, draft: PartialModel, blueprint: network.Blueprint) -> Cost:
+    def of(self, draft: PartialModel, blueprint: network.NetworkSpec) -> Cost:
         if self.settings.cost_ratio is not None:
             return Cost(self.settings.cost_ratio, "given")
         ratio = _read_per_token(draft, blueprint) / _read_per_token(self.target, self._blueprint)
@@ -123,15 +123,15 @@ class Costs:
         return Cost(ratio, "active parameters" if sparse else "parameters")
 
     @cached_property
-    def _blueprint(self) -> network.Blueprint:
+    def _blueprint(self) -> network.NetworkSpec:
         try:
-            return network.blueprint(self.target)
+            return network.network_spec(self.target)
         except DraftdockError as error:
             message = f"The target's parameters cannot be counted. {error.finding.message}"
             raise rules.COST_UNKNOWN.error(error.finding.subject, message) from None
 
 
-def _read_per_token(model: PartialModel, blueprint: network.Blueprint) -> int:
+def _read_per_token(model: PartialModel, blueprint: network.NetworkSpec) -> int:
     if not blueprint.read_per_token:
         message = "The config does not say how many experts a token is routed to"
         raise rules.COST_UNKNOWN.error(model.checkpoint.config_path, message)

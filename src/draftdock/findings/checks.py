@@ -7,10 +7,18 @@ from typing import Generic, Literal, TypeVar
 from draftdock.findings.finding import Finding, Rule
 
 T = TypeVar("T")
+Status = Literal["passed", "failed", "skipped"]  # failed: it gave an error or a warning
 
 
 class Skip(Exception):
-    """Raised by a check that lacks what it needs. The argument says why."""
+    """Raised by a check that lacks what it needs. The argument says why.
+
+    With `limits_verdict`, a pass means less than the user may think, so text reports show it.
+    """
+
+    def __init__(self, reason: str, limits_verdict: bool = False) -> None:
+        super().__init__(reason)
+        self.limits_verdict = limits_verdict
 
 
 @dataclass(frozen=True)
@@ -27,12 +35,15 @@ class Outcome:
 
     rule: Rule
     scope: str
-    status: Literal["passed", "failed", "skipped"]  # failed: it gave an error or a warning
+    status: Status
     reason: str = ""
+    limits_verdict: bool = False  # see `Skip`
 
 
 @dataclass(frozen=True)
 class Results:
+    """What some checks found, and how each of their rules ended."""
+
     findings: tuple[Finding, ...] = ()
     outcomes: tuple[Outcome, ...] = ()
 
@@ -46,17 +57,15 @@ def run_checks(checks: Iterable[Check[T]], subject: T, scope: str) -> Results:
     outcomes: list[Outcome] = []
     for check in checks:
         found: list[Finding] = []
-        skipped = ""
+        status: Status = "passed"
+        reason, limits_verdict = "", False
         try:
-            for finding in check.run(subject):
-                found.append(finding)
+            found.extend(check.run(subject))
         except Skip as skip:
-            skipped = str(skip)
+            status, reason, limits_verdict = "skipped", str(skip), skip.limits_verdict
         failed = {finding.code for finding in found if finding.severity != "info"}
         findings += found
         for rule in check.rules:
-            if rule.code in failed:
-                outcomes.append(Outcome(rule, scope, "failed"))
-            else:
-                outcomes.append(Outcome(rule, scope, "skipped" if skipped else "passed", skipped))
+            otherwise = Outcome(rule, scope, status, reason, limits_verdict)
+            outcomes.append(Outcome(rule, scope, "failed") if rule.code in failed else otherwise)
     return Results(tuple(findings), tuple(outcomes))

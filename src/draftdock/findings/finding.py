@@ -20,6 +20,11 @@ class Finding:
     line: int | None = None  # in the file that `subject` names, from 1
     unchecked: bool = False  # "could not check or finish" (exit 2), not "found wrong" (exit 1)
 
+    @property
+    def could_not_check(self) -> bool:
+        """Whether this is an error of the kind that gives exit code 2."""
+        return self.unchecked and self.severity == "error"
+
 
 @dataclass(frozen=True)
 class Rule:
@@ -43,16 +48,8 @@ class Rule:
         **details: Any,
     ) -> Finding:
         """Report this rule. The hint defaults to the rule's general fix."""
-        return Finding(
-            code=self.code,
-            severity=severity or self.severity,
-            subject=subject,
-            message=message,
-            hint=self.fix if hint is None else hint,
-            details=details,
-            line=line,
-            unchecked=self.unchecked,
-        )
+        severity, hint = severity or self.severity, self.fix if hint is None else hint
+        return Finding(self.code, severity, subject, message, hint, details, line, self.unchecked)
 
     def error(
         self, subject: str, message: str, *, hint: str | None = None, **details: Any

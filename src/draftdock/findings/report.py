@@ -22,11 +22,11 @@ class Policy:
         object.__setattr__(self, "ignore", frozenset(code.upper() for code in self.ignore))
 
     def ignores(self, finding: Finding) -> bool:
-        # "Could not check" is never a pass, so it cannot be waved through.
-        could_not_check = finding.unchecked and finding.severity == "error"
-        return finding.code in self.ignore and not could_not_check
+        """Whether `--ignore` lifts the finding. "Could not check" is never a pass."""
+        return finding.code in self.ignore and not finding.could_not_check
 
     def counts(self, finding: Finding) -> bool:
+        """Whether the finding keeps the verdict from being a pass."""
         fails = finding.severity == "error" or (self.strict and finding.severity == "warning")
         return fails and not self.ignores(finding)
 
@@ -45,12 +45,14 @@ class Report:
     summary: tuple[str, ...] = ()  # lines for people, above the findings
     closing: tuple[str, ...] = ()  # lines below the verdict, such as the next command
     policy: Policy = DEFAULT_POLICY
+    verbose_summary: tuple[str, ...] = ()  # more of the summary, which text shows with --verbose
+    headline: str = ""  # the answer, where "PASS" would mislead: it takes that word's place
 
     @property
     def verdict(self) -> Verdict:
         """A known fault ("fail") outranks something that could not be checked ("error")."""
         counted = [finding for finding in self.findings if self.policy.counts(finding)]
-        if any(not finding.unchecked or finding.severity != "error" for finding in counted):
+        if any(not finding.could_not_check for finding in counted):
             return "fail"
         return "error" if counted else "pass"
 

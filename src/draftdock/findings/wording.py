@@ -7,12 +7,11 @@ from collections.abc import Iterable, Sequence
 
 def printable(text: str) -> str:
     """One line in which control and invisible characters show as escapes."""
-    if text.isprintable():
-        return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
 def shorten(text: str, limit: int = 80) -> str:
+    """The text, cut to `limit` characters with "..." at the end."""
     return text if len(text) <= limit else text[: limit - 3] + "..."
 
 
@@ -22,6 +21,7 @@ def quote(text: str, limit: int = 80) -> str:
 
 
 def count(number: int, noun: str, plural: str = "") -> str:
+    """Such as "1 tensor" or "1,024 tensors"."""
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
@@ -33,20 +33,20 @@ def some(items: Sequence[object], limit: int = 3) -> str:
 
 def size(number: float) -> str:
     """Bytes in decimal units, as model cards and `--max_shard_size` count them."""
-    for unit, scale in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
-        if number >= scale:
-            return f"{number / scale:.1f} {unit}"
-    return f"{number:.0f} B"
+    return _scaled(number, {" TB": 1e12, " GB": 1e9, " MB": 1e6, " kB": 1e3}) or f"{number:.0f} B"
 
 
 def parameters(number: int) -> str:
-    for unit, scale in (("B", 1e9), ("M", 1e6)):
-        if number >= scale:
-            return f"{number / scale:.1f}{unit}"
-    return f"{number:,}"
+    """A parameter count, such as "8.0B"."""
+    return _scaled(number, {"B": 1e9, "M": 1e6}) or f"{number:,}"
+
+
+def _scaled(number: float, units: dict[str, float]) -> str:
+    return next((f"{number / one:.1f}{unit}" for unit, one in units.items() if number >= one), "")
 
 
 def nearest(word: str, known: Iterable[str], limit: int = 3) -> list[str]:
+    """The known words that are most like a mistyped one."""
     return difflib.get_close_matches(word, list(known), n=limit, cutoff=0.6)
 
 

@@ -6,6 +6,7 @@ read here, so it runs no code from there, unpickles nothing, and loads what the 
 
 import contextlib
 import copy
+import importlib
 import math
 import warnings
 from collections.abc import Iterator, Mapping
@@ -30,8 +31,8 @@ _EXPERTS_PER_TOKEN = ("num_experts_per_tok", "top_k_experts", "experts_per_token
 
 
 @dataclass(frozen=True)
-class Blueprint:
-    """What a config alone reveals."""
+class NetworkSpec:
+    """The transformers model that a config describes, and its size."""
 
     model_class: Any
     config: Any
@@ -41,18 +42,14 @@ class Blueprint:
 
 
 def require_extra() -> None:
+    """Raise, naming the install command, unless the packages that run a model are there."""
     try:
-        import accelerate  # type: ignore[import-untyped]  # noqa: F401
-        import torch  # noqa: F401
-        import transformers
+        *_, transformers = map(importlib.import_module, ("accelerate", "torch", "transformers"))
     except ImportError as error:
-        message = (
-            f"estimate needs torch, transformers and accelerate, but importing failed: {error}"
-        )
+        message = f"Running a model needs torch, transformers and accelerate: {error}"
         raise EXTRA_MISSING.error("", message) from None
-    if int(transformers.__version__.split(".")[0]) < 5:
-        message = f"estimate needs transformers 5 or newer, not {transformers.__version__}"
-        raise EXTRA_MISSING.error("", message)
+    if int((version := transformers.__version__).split(".")[0]) < 5:
+        raise EXTRA_MISSING.error("", f"This needs transformers 5 or newer, not {version}")
 
 
 @contextlib.contextmanager
@@ -84,8 +81,8 @@ def running(subject: str) -> Iterator[None]:
             logging.enable_progress_bar()
 
 
-def blueprint(model: PartialModel) -> Blueprint:
-    """Build the model without memory for its weights, to count them."""
+def network_spec(model: PartialModel) -> NetworkSpec:
+    """Describe a checkpoint's network, by building it without memory for its weights."""
     import torch
     import transformers
 
@@ -95,19 +92,15 @@ def blueprint(model: PartialModel) -> Blueprint:
     with running(model.location):
         known = transformers.CONFIG_MAPPING
         if kind not in known or known[kind] not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
-            message = (
-                f"transformers {transformers.__version__} has no causal language model of the "
-                f"type {shorten(repr(kind))}"
-            )
+            version, named = transformers.__version__, shorten(repr(kind))
+            message = f"transformers {version} has no causal language model of the type {named}"
             raise CANNOT_RUN.error(model.checkpoint.config_path, message)
         config = known[kind].from_dict(_cleaned(model.config.raw))
         with torch.device("meta"):
-            skeleton = transformers.AutoModelForCausalLM.from_config(
-                config, trust_remote_code=False
-            )
-        read, sparse = _read_per_token(skeleton)
-        parameters = sum(weight.numel() for weight in skeleton.parameters())
-    return Blueprint(type(skeleton), skeleton.config, parameters, read, sparse)
+            empty = transformers.AutoModelForCausalLM.from_config(config, trust_remote_code=False)
+        read, sparse = _read_per_token(empty)
+        parameters = sum(weight.numel() for weight in empty.parameters())
+    return NetworkSpec(type(empty), empty.config, parameters, read, sparse)
 
 
 def _cleaned(config: Mapping[str, Any]) -> dict[str, Any]:
@@ -118,13 +111,13 @@ def _cleaned(config: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def _read_per_token(skeleton: Any) -> tuple[int | None, bool]:
+def _read_per_token(empty: Any) -> tuple[int | None, bool]:
     """The language model's layers and head. Of an embedding, a token reads only one row."""
     import torch
 
-    dense, routed = math.prod(skeleton.get_output_embeddings().weight.shape), 0
-    for name, module in skeleton.get_decoder().named_modules():
-        if module is skeleton.get_output_embeddings() or isinstance(module, torch.nn.Embedding):
+    dense, routed = math.prod(empty.get_output_embeddings().weight.shape), 0
+    for name, module in empty.get_decoder().named_modules():
+        if module is empty.get_output_embeddings() or isinstance(module, torch.nn.Embedding):
             continue
         own = sum(weight.numel() for weight in module.parameters(recurse=False))
         if "experts" in name.split("."):
@@ -133,23 +126,23 @@ def _read_per_token(skeleton: Any) -> tuple[int | None, bool]:
             dense += own
     if not routed:
         return dense, False
-    text = skeleton.config.get_text_config()
-    experts, active = (
-        next((value for key in keys if (value := getattr(text, key, None))), None)
-        for keys in (_EXPERT_COUNTS, _EXPERTS_PER_TOKEN)
-    )
+    text = empty.config.get_text_config()
+    experts = max(getattr(text, key, None) or 0 for key in _EXPERT_COUNTS)
+    active = max(getattr(text, key, None) or 0 for key in _EXPERTS_PER_TOKEN)
     return (dense + routed * active // experts if experts and active else None), True
 
 
-def load(model: PartialModel, plan: Blueprint, device: str, dtype: str, progress: Progress) -> Any:
-    """The model, ready to run. Every weight is the checkpoint's own, or this raises."""
+def load(
+    model: PartialModel, spec: NetworkSpec, device: str, dtype: str, progress: Progress
+) -> Any:
+    """Load the whole network. Every weight is the checkpoint's own, or this raises."""
     import torch
 
     kind = getattr(torch, dtype)
     with running(model.location):
-        network, loading = plan.model_class.from_pretrained(
+        network, loading = spec.model_class.from_pretrained(
             None,
-            config=plan.config,
+            config=spec.config,
             state_dict=read_tensors(model, device, kind, progress),
             dtype=kind,
             device_map={"": device},

@@ -26,7 +26,7 @@ def check_loadable(model: PartialModel) -> None:
         if not (scaled or tensor.dtype in FLOAT_DTYPES or tensor.dtype in _BUFFER_DTYPES):
             raise CANNOT_RUN.error(
                 model.checkpoint.store.path(tensor.file),
-                f"{name} is quantised as {tensor.dtype}, which estimate cannot expand",
+                f"{name} is quantised as {tensor.dtype}, which cannot be expanded",
                 hint="Use the bf16 checkpoint. A target need not run here: give recorded "
                 "answers, or --endpoint and --serving_name.",
             )
@@ -35,7 +35,7 @@ def check_loadable(model: PartialModel) -> None:
 def read_tensors(
     model: PartialModel, device: str, dtype: "torch.dtype", progress: Progress
 ) -> dict[str, "torch.Tensor"]:
-    """Filled in chunks, so that nothing but the result takes much memory."""
+    """Read every weight, in chunks, so that nothing but the result takes much memory."""
     import torch
 
     store = _nearest_copy(model)
@@ -57,8 +57,7 @@ def read_tensors(
 def _nearest_copy(model: PartialModel) -> Store:
     """The hub's local cache if it holds this very commit's weights, else the store itself."""
     store = model.checkpoint.store
-    repository = re.fullmatch(r"hf://([^/@]+/[^/@]+)(@[^/]+)?", store.location)
-    if not repository:
+    if not (repository := re.fullmatch(r"hf://([^/@]+/[^/@]+)(@[^/]+)?", store.location)):
         return store
     from huggingface_hub import try_to_load_from_cache
 

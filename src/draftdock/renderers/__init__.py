@@ -3,13 +3,18 @@
 import importlib
 
 from draftdock.findings.report import Report
+from draftdock.renderers import text
 
 FORMATS = ("text", "json", "junit", "sarif", "github", "markdown")
 
 
-def render_report(report: Report, format: str = "text") -> str:
-    """Render a report as text, json, junit, sarif, github or markdown."""
+def render_report(report: Report, format: str = "text", *, verbose: bool = False) -> str:
+    """Render a report as text, json, junit, sarif, github or markdown.
+
+    With `verbose`, text also lists the rules that passed or were skipped, as the others always do.
+    """
     if format not in FORMATS:
         raise ValueError(f"unknown format {format!r}; choose from {', '.join(FORMATS)}")
-    rendered: str = importlib.import_module(f"{__name__}.{format}").render(report)
-    return rendered
+    if format == "text" and verbose:
+        return text.render(report, "verbose")
+    return str(importlib.import_module(f"{__name__}.{format}").render(report))

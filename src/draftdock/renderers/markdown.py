@@ -8,38 +8,26 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from draftdock.findings.finding import Finding
 from draftdock.findings.report import Report
-from draftdock.renderers.text import inert, tally, worst_first
+from draftdock.renderers.lines import notes, place, safe, verdict_line, worst_first
 
 
 def render(report: Report) -> str:
-    blocks = [f"## {_span(f'draftdock {report.command}')}: {report.verdict.upper()}", tally(report)]
-    blocks += [_fenced(report.summary)] if report.summary else []
+    """The report as a page with a heading for each finding."""
+    blocks = [f"## {_span(f'draftdock {report.command}')}: {_span(verdict_line(report))}"]
+    blocks.append(_fenced(report.summary + report.verbose_summary))
     for finding in worst_first(report):
-        blocks += _finding(finding, report)
-    blocks += _checks(report)
-    blocks += [_fenced(report.closing)] if report.closing else []
-    return "\n\n".join(blocks) + "\n"
-
-
-def _finding(finding: Finding, report: Report) -> Iterator[str]:
-    heading = f"### {finding.severity} {finding.code}"
-    heading += " (ignored)" if report.policy.ignores(finding) else ""
-    if finding.subject:
-        heading += " in " + _span(finding.subject + (f":{finding.line}" if finding.line else ""))
-    yield heading
-    yield _fenced([finding.message, *([f"fix: {finding.hint}"] if finding.hint else [])])
+        heading = f"### {finding.severity} {finding.code}"
+        heading += " (ignored)" if report.policy.ignores(finding) else ""
+        heading += f" in {_span(place(finding))}" if finding.subject else ""
+        blocks += [heading, _fenced([finding.message, *notes(finding, with_place=False)])]
+    blocks += _checks(report) if report.checks else []
+    return "\n\n".join(filter(None, [*blocks, _fenced(report.closing)])) + "\n"
 
 
 def _checks(report: Report) -> Iterator[str]:
-    if not report.checks:
-        return
-    totals = Counter(check.status for check in report.checks)
-    counts = ", ".join(
-        f"{number} {status.replace('failed', 'with findings')}"
-        for status, number in sorted(totals.items())
-    )
+    totals = Counter(check.status.replace("failed", "with findings") for check in report.checks)
+    counts = ", ".join(f"{number} {status}" for status, number in sorted(totals.items()))
     yield f"<details><summary>Checks: {counts}</summary>"
     yield _fenced(
         f"{check.status:7}  {check.scope:6}  {check.rule.code}  {check.rule.title}"
@@ -50,15 +38,15 @@ def _checks(report: Report) -> Iterator[str]:
 
 
 def _fenced(lines: Iterable[str]) -> str:
-    text = "\n".join(map(inert, lines))
+    text = "\n".join(map(safe, lines))
     fence = _backticks(text, 3)
-    return f"{fence}text\n{text}\n{fence}"
+    return f"{fence}text\n{text}\n{fence}" if text else ""
 
 
 def _span(text: str) -> str:
-    text = inert(text)
-    mark, space = _backticks(text, 1), " " if "`" in text else ""
-    return f"{mark}{space}{text}{space}{mark}"
+    text = safe(text)
+    mark = _backticks(text, 1)
+    return f"{mark} {text} {mark}" if "`" in text else f"{mark}{text}{mark}"
 
 
 def _backticks(text: str, least: int) -> str:

@@ -1,6 +1,5 @@
 """SARIF 2.1.0, for code-scanning services."""
 
-import json
 import re
 from typing import Any
 from urllib.parse import quote
@@ -8,49 +7,38 @@ from urllib.parse import quote
 from draftdock import __version__
 from draftdock.findings.finding import Finding, Rule
 from draftdock.findings.report import Report
+from draftdock.findings.secrets import hide
 from draftdock.findings.wording import printable
-from draftdock.renderers.places import file_of
+from draftdock.renderers.json import dump
+from draftdock.renderers.lines import file_of, notes
 
 _LEVELS = {"error": "error", "warning": "warning", "info": "note"}
 
 
 def render(report: Report) -> str:
-    rules = {check.rule.code: _rule(check.rule) for check in report.checks}
-    for finding in report.findings:
-        rules.setdefault(finding.code, {"id": finding.code})
+    """The report as a log of one run."""
+    rules = {finding.code: {"id": finding.code} for finding in report.findings}
+    rules |= {check.rule.code: _rule(check.rule) for check in report.checks}
     codes = sorted(rules)
-    unchecked = [f for f in report.findings if f.unchecked and f.severity == "error"]
+    driver = {"name": "draftdock", "version": __version__, "rules": [rules[c] for c in codes]}
+    failures = [
+        {"level": "error", "message": _message(finding), "associatedRule": {"id": finding.code}}
+        for finding in report.findings
+        if finding.could_not_check
+    ]
+    checks = [  # not results of kind "pass": services would show those as alerts
+        {"code": c.rule.code, "scope": c.scope, "status": c.status, "reason": c.reason}
+        for c in report.checks
+    ]
+    invocation = {"executionSuccessful": not failures, "toolExecutionNotifications": failures}
     run = {
-        "tool": {
-            "driver": {
-                "name": "draftdock",
-                "version": __version__,
-                "rules": [rules[code] for code in codes],
-            }
-        },
-        "invocations": [
-            {
-                "executionSuccessful": not unchecked,
-                "toolExecutionNotifications": [
-                    {"level": "error", "message": _message(f), "associatedRule": {"id": f.code}}
-                    for f in unchecked
-                ],
-            }
-        ],
+        "tool": {"driver": driver},
+        "invocations": [invocation],
         "results": [_result(f, codes.index(f.code), report) for f in report.findings],
-        "properties": {
-            "command": report.command,
-            "verdict": report.verdict,
-            # Not results of kind "pass": services would show those as alerts.
-            "checks": [
-                {"code": c.rule.code, "scope": c.scope, "status": c.status, "reason": c.reason}
-                for c in report.checks
-            ],
-        },
+        "properties": {"command": report.command, "verdict": report.verdict, "checks": checks},
     }
     schema = "https://json.schemastore.org/sarif-2.1.0.json"
-    text = json.dumps({"$schema": schema, "version": "2.1.0", "runs": [run]}, indent=2)
-    return text.replace("##", "#\\u0023") + "\n"  # CI runners obey "##[" anywhere in a log
+    return dump({"$schema": schema, "version": "2.1.0", "runs": [run]})
 
 
 def _rule(rule: Rule) -> dict[str, Any]:
@@ -66,7 +54,7 @@ def _rule(rule: Rule) -> dict[str, Any]:
 def _result(finding: Finding, rule_index: int, report: Report) -> dict[str, Any]:
     # GitHub refuses a result with no file, so a noun such as "pair" stands in for one.
     path = file_of(finding)
-    name = printable(finding.subject) or "draftdock"
+    name = printable(hide(finding.subject)) or "draftdock"
     uri = quote(name, safe="") if not path else path.as_uri() if path.root else quote(str(path))
     place: dict[str, Any] = {"artifactLocation": {"uri": uri}}
     if finding.line:
@@ -87,7 +75,7 @@ def _result(finding: Finding, rule_index: int, report: Report) -> dict[str, Any]
 
 def _message(finding: Finding) -> dict[str, str]:
     """In a SARIF message [text](target) is a link and {0} a placeholder, unless escaped."""
-    lines = [finding.message, *([f"fix: {finding.hint}"] if finding.hint else [])]
-    text = "\n".join(map(printable, lines))
+    lines = [finding.message, *notes(finding, with_place=False)]
+    text = "\n".join(printable(hide(line)) for line in lines)
     text = re.sub(r"(\\*)([\[\]])", r"\1\1\\\2", text)
     return {"text": text.replace("{", "{{").replace("}", "}}")}

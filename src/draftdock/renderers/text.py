@@ -1,66 +1,50 @@
-"""The report for people: each finding reads like a compiler's error."""
+"""The report for people: what was checked, the findings, the verdict and the next command."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections import defaultdict
+from typing import Literal
 
 from draftdock.findings.finding import Finding
 from draftdock.findings.report import Report
-from draftdock.findings.wording import count, printable
+from draftdock.renderers.lines import notes, place, safe, verdict_line, worst_first
 
+Verbosity = Literal["quiet", "normal", "verbose"]
 _COLOURS = {"error": 31, "fail": 31, "warning": 33, "info": 36, "pass": 32}
-_ORDER = {"error": 0, "warning": 1, "info": 2}
 
 
-def render(report: Report, *, colour: bool = False) -> str:
-    blocks = [
-        [inert(line) for line in report.summary],
-        *(list(_finding(finding, report, colour)) for finding in worst_first(report)),
-        [inert(line) for line in _checks(report)],
-        [_paint(report.verdict.upper(), report.verdict, colour) + f": {tally(report)}"]
-        + [inert(line) for line in report.closing],
-    ]
+def render(report: Report, verbosity: Verbosity = "normal", *, colour: bool = False) -> str:
+    """The report as text. "quiet" keeps only the verdict and the findings that decide it."""
+    quiet, verbose = verbosity == "quiet", verbosity == "verbose"
+    summary = () if quiet else report.summary + (report.verbose_summary if verbose else ())
+    blocks, remarks = [list(map(safe, summary))], []
+    for finding in filter(report.policy.counts if quiet else None, worst_first(report)):
+        if finding.severity == "info" and not verbose:
+            remarks += _finding(finding, report, colour, brief=True)
+        else:
+            blocks.append(_finding(finding, report, colour, brief=False))
+    verdict = _paint(verdict_line(report), "" if report.headline else report.verdict, colour)
+    blocks.append(remarks + ([] if quiet else _checks(report, verbose)))
+    blocks.append([verdict, *map(safe, () if quiet else report.closing)])
     return "\n\n".join("\n".join(block) for block in blocks if block) + "\n"
 
 
-def inert(line: str) -> str:
-    """A line that neither a terminal nor a CI runner takes for a command."""
-    line = printable(line).replace("##[", "#\\x23[").replace("##vso[", "#\\x23vso[")
-    return line.replace("::", "\\x3a:", 1) if line.lstrip().startswith("::") else line
-
-
-def worst_first(report: Report) -> list[Finding]:
-    return sorted(report.findings, key=lambda finding: _ORDER[finding.severity])
-
-
-def tally(report: Report) -> str:
-    """Such as "1 error, 2 warnings"."""
-    kept = [finding for finding in report.findings if not report.policy.ignores(finding)]
-    severities = Counter(finding.severity for finding in kept)
-    parts = [count(severities["error"], "error"), count(severities["warning"], "warning")]
-    if ignored := len(report.findings) - len(kept):
-        parts.append(f"{ignored} ignored")
-    strict = " (--strict)" if report.policy.strict and severities["warning"] else ""
-    return ", ".join(parts) + strict
-
-
-def _finding(finding: Finding, report: Report, colour: bool) -> Iterator[str]:
+def _finding(finding: Finding, report: Report, colour: bool, *, brief: bool) -> list[str]:
     label = _paint(f"{finding.severity} {finding.code}", finding.severity, colour)
-    ignored = " (ignored)" if report.policy.ignores(finding) else ""
-    yield f"{label}{ignored}  {inert(finding.message)}"
-    if finding.subject:
-        yield inert(f"  in: {finding.subject}" + (f":{finding.line}" if finding.line else ""))
-    if finding.hint:
-        yield inert(f"  fix: {finding.hint}")
+    label += " (ignored)" if report.policy.ignores(finding) else ""
+    message = finding.message + (f" (in {place(finding)})" if brief and finding.subject else "")
+    more = [safe(f"  {line}") for line in notes(finding, with_place=not brief)]
+    return [f"{label}  {safe(message)}", *more]
 
 
-def _checks(report: Report) -> Iterator[str]:
-    """Codes that passed, by scope, then codes that were skipped, by scope and reason."""
+def _checks(report: Report, verbose: bool) -> list[str]:
+    """The skips that limit the verdict; with `verbose`, every rule without a finding."""
     groups: dict[tuple[str, str, str], list[str]] = defaultdict(list)
-    for check in report.checks:
-        if check.status != "failed":
+    for check in sorted(report.checks, key=lambda check: check.status):
+        if check.status != "failed" and (verbose or check.limits_verdict):
             groups[check.status, check.scope, check.reason].append(check.rule.code)
-    for (status, scope, reason), codes in sorted(groups.items(), key=lambda item: item[0][0]):
-        yield f"{status} ({scope}): {_ranges(codes)}" + (f": {reason}" if reason else "")
+    return [
+        safe(f"{status} ({scope}): {_ranges(codes)}" + (reason and f": {reason}"))
+        for (status, scope, reason), codes in groups.items()
+    ]
 
 
 def _ranges(codes: list[str]) -> str:
@@ -75,4 +59,4 @@ def _ranges(codes: list[str]) -> str:
 
 
 def _paint(text: str, kind: str, colour: bool) -> str:
-    return f"\x1b[1;{_COLOURS[kind]}m{text}\x1b[0m" if colour else text
+    return f"\x1b[1;{_COLOURS[kind]}m{text}\x1b[0m" if colour and kind else text

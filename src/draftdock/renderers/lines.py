@@ -1,0 +1,57 @@
+"""The lines that several formats share, and what makes any line safe to show."""
+
+import os
+from collections import Counter
+from pathlib import Path
+
+from draftdock.findings.finding import Finding
+from draftdock.findings.report import Report
+from draftdock.findings.secrets import hide
+from draftdock.findings.wording import count, printable
+
+
+def safe(line: str) -> str:
+    """The line without secrets, escaped so that no terminal or CI runner takes it for a command."""
+    line = printable(hide(line)).replace("##[", "#\\x23[").replace("##vso[", "#\\x23vso[")
+    return line.replace("::", "\\x3a:", 1) if line.lstrip().startswith("::") else line
+
+
+def worst_first(report: Report) -> list[Finding]:
+    """The report's errors, then its warnings, then its remarks."""
+    return sorted(report.findings, key=lambda f: ("error", "warning", "info").index(f.severity))
+
+
+def verdict_line(report: Report) -> str:
+    """Such as "FAIL: 1 error, 2 warnings". A headline takes the place of "PASS"."""
+    kept = [finding for finding in report.findings if not report.policy.ignores(finding)]
+    severities = Counter(finding.severity for finding in kept)
+    tally = f"{count(severities['error'], 'error')}, {count(severities['warning'], 'warning')}"
+    if ignored := len(report.findings) - len(kept):
+        tally += f", {ignored} ignored"
+    if report.policy.strict and severities["warning"]:
+        tally += " (--strict)"
+    if report.headline and report.verdict == "pass":
+        return safe(f"{report.headline} ({tally})")
+    return safe(f"{report.verdict.upper()}: {tally}" + (report.headline and f". {report.headline}"))
+
+
+def place(finding: Finding) -> str:
+    """The finding's subject, with its line number if it has one."""
+    return finding.subject + (f":{finding.line}" if finding.line else "")
+
+
+def notes(finding: Finding, *, with_place: bool = True) -> list[str]:
+    """The "in:" and "fix:" lines that follow a finding's message."""
+    where = [f"in: {place(finding)}"] if finding.subject and with_place else []
+    return where + ([f"fix: {finding.hint}"] if finding.hint else [])
+
+
+def file_of(finding: Finding) -> Path | None:
+    """The subject as a path, relative if inside the working folder; None for a noun or URL."""
+    subject = hide(finding.subject)
+    if "://" in subject or not subject.isprintable() or subject in ("", "-") or subject[0] == "<":
+        return None
+    if not (finding.line or "/" in subject or os.path.isfile(subject)):
+        return None
+    path = Path(os.path.abspath(subject))
+    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
