@@ -87,14 +87,14 @@ def test_a_closed_log_does_not_stop_a_conversion(source, output):
 
 def test_an_internal_fault_is_exit_2_with_no_traceback_or_key(cli_json, source, monkeypatch):
     def fail(*arguments, **options):
-        raise RuntimeError("with the key s3cret")
+        raise RuntimeError("with the key s3cret-key")
 
     monkeypatch.setattr("draftdock.commands.inspect.open_model", fail)
     monkeypatch.delenv("DRAFTDOCK_DEBUG")
-    monkeypatch.setenv("SAMBANOVA_API_KEY", "s3cret")
+    monkeypatch.setenv("SAMBANOVA_API_KEY", "s3cret-key")
     result = cli_json("inspect", source)
     assert (result.exit_code, result.codes()) == (2, {"RUN005"})
-    assert "s3cret" not in result.out + result.err
+    assert "s3cret-key" not in result.out + result.err
 
 
 def on_a_terminal(arguments, **environment):

@@ -93,7 +93,7 @@ def validate_sd(
             "align_command": repair,
             "serving": serving.data,
         },
-        summary=(*_summary(pair, chosen), *serving.summary, *_engine_lines(judged, engine)),
+        summary=(*_summary(pair, chosen), *_engine_lines(judged, engine), *serving.summary),
         closing=() if deep else ("Weight values were not read; --deep reads them.",),
         policy=policy,
     )

@@ -131,8 +131,9 @@ def needs_weights(
     def check(model: PartialModel) -> Iterable[Finding]:
         if isinstance(model, ModelWeights):
             return rule(model)
-        unknown = "this architecture's tensors are not known"
-        raise Skip(unknown if model.config else "the config could not be read")
+        if model.config is None:
+            raise Skip("the config could not be read")
+        raise Skip("this architecture's tensors are not known", limits_verdict=True)
 
     return check
 
