@@ -1,19 +1,17 @@
 import email.utils
 import gzip
 import itertools
-import json
 import logging
 import time
-from types import SimpleNamespace
 from urllib.parse import quote
 
 import pytest
 import trustme
 
+from draftdock.findings import secrets
 from draftdock.findings.finding import DraftdockError
-from draftdock.net import client, connect, parse_address
-from draftdock.net.replies import event_data
-from tests.support.http import KEY, Reply, Server, model_list
+from draftdock.net import connect, parse_address, retry
+from tests.support.http import KEY, Reply, Server, events, model_list
 from tests.support.http import server as server
 
 MODELS = "/v1/models"
@@ -42,8 +40,7 @@ def redirect(location, status=302):
 @pytest.fixture
 def waits(monkeypatch):
     asked = []
-    clock = {"monotonic": time.monotonic, "perf_counter": time.perf_counter}
-    monkeypatch.setattr(client, "time", SimpleNamespace(sleep=asked.append, **clock))
+    monkeypatch.setattr(retry, "pause", asked.append)
     return asked
 
 
@@ -122,10 +119,11 @@ def test_an_error_is_quoted_without_the_key_and_not_retried(server, status, code
     assert len(server.requests) == 1
 
 
-def test_a_key_echoed_in_a_good_reply_is_removed_however_it_is_escaped(server):
+def test_a_key_echoed_in_a_good_reply_is_kept_in_data_and_hidden_however_it_is_escaped(server):
     escaped = "".join(f"\\u{ord(c):04x}" for c in KEY)
     server.on(MODELS, Reply(body=f'{{"data": ["for {KEY}"], "{escaped}": 1}}'))
-    assert get(server.url) == {"data": ["for ***"], "***": 1}
+    assert get(server.url) == {"data": [f"for {KEY}"], KEY: 1}
+    assert secrets.hide_in(get(server.url)) == {"data": ["for ***"], "***": 1}
 
 
 def test_a_query_is_sent_but_never_shown_or_logged(server, caplog):
@@ -283,7 +281,7 @@ def test_https_is_tunnelled_through_the_proxy_unless_exempt(secure, monkeypatch,
 
 
 def test_a_failing_proxy_is_named_without_its_password(server, secure, monkeypatch):
-    monkeypatch.setattr(client, "RETRIES", 0)
+    monkeypatch.setattr(retry, "PAUSES", ())
     monkeypatch.setenv("HTTPS_PROXY", server.url.replace("//", "//me:pw9@"))
     refused = failure(secure.url, "SRV001")
     assert f"proxy {server.url}" in refused
@@ -292,9 +290,10 @@ def test_a_failing_proxy_is_named_without_its_password(server, secure, monkeypat
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
-def test_events_are_the_same_wherever_the_stream_is_split(newline):
-    text = ': ping\n\nevent: x\ndata: {"a":\ndata: "é\u2028"}\n\ndata:2\n\ndata: 3'
+def test_events_are_the_same_wherever_the_stream_is_split(server, newline):
+    text = ': ping\n\nevent: x\ndata: {"a":\ndata: "é\u2028"}\n\ndata:{"b": 2}\n\ndata: [DONE]'
     raw = text.replace("\n", newline).encode()
-    for cut in range(1, len(raw)):
-        found = [json.loads(data) for data in event_data([raw[:cut], raw[cut:]])]
-        assert found == [{"a": "é\u2028"}, 2, 3]
+    with connect(server.url) as api:
+        for cut in range(1, len(raw)):
+            server.on("/v1/chat", events(raw[:cut], raw[cut:]))
+            assert list(api.stream("chat", {})) == [{"a": "é\u2028"}, {"b": 2}]

@@ -5,20 +5,19 @@ with Server() as server:
     ...server.url, server.requests
 """
 
-import contextlib
 import json
 import os
 import select
 import socket
-import ssl
 import threading
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from email.message import Message
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlsplit
 
 import pytest
+
+from tests.support.loopback import Loopback
 
 
 @dataclass
@@ -65,113 +64,65 @@ def model_list(**context_lengths):
     return {"object": "list", "data": data}
 
 
-class _Handler(BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
-
-    def log_message(self, *arguments):
-        pass
-
-    def record(self):
-        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        request = Request(self.command, self.path, self.headers, body)
-        self.server.requests.append(request)
-        return request
-
-    def do_GET(self):
-        reply = self.server.answer(self.record())
-        self.server.closing.wait(reply.delay)
-        self.close_connection = reply.drop or reply.cut
-        if reply.drop:
-            return
-        body, headers = reply.body, {"Content-Type": "application/json"}
-        if not isinstance(body, bytes):
-            body = (body if isinstance(body, str) else json.dumps(body)).encode()
-        if reply.chunks is None:
-            headers["Content-Length"] = len(body)
-        else:
-            headers["Transfer-Encoding"] = "chunked"
-        self.send_response(reply.status)
-        for name, value in (headers | reply.headers).items():
-            self.send_header(name, value)
-        self.end_headers()
-        if reply.chunks is None:
-            self.wfile.write(body)
-            return
-        for chunk in reply.chunks:
-            if isinstance(chunk, bytes):
-                self.wfile.write(b"%x\r\n%s\r\n" % (len(chunk), chunk))
-            elif self.server.closing.wait(chunk):
-                break
-        if not reply.cut:
-            self.wfile.write(b"0\r\n\r\n")
-
-    do_POST = do_GET
-
-    def do_CONNECT(self):
-        """Tunnel, but only to the one server that the test gave this proxy."""
-        self.record()
-        self.close_connection = True
-        if self.server.tunnel_to is None:
-            self.send_error(403)
-            return
-        with socket.create_connection(self.server.tunnel_to.server_address) as far:
-            self.send_response(200)
-            self.end_headers()
-            other = {far: self.connection, self.connection: far}
-            while not self.server.closing.is_set():
-                for end in select.select(list(other), [], [], 0.1)[0]:
-                    if not (data := end.recv(65536)):
-                        return
-                    self.server.tunnelled += data
-                    other[end].sendall(data)
-
-
-class Server(ThreadingHTTPServer):
-    """With a trustme `certificate` it speaks TLS. With `tunnel_to` it is that server's proxy."""
-
-    request_queue_size = 64
+class Server(Loopback):
+    """Answers with scripted replies. With `tunnel_to` it is that server's proxy."""
 
     def __init__(self, certificate=None, tunnel_to=None):
-        super().__init__(("127.0.0.1", 0), _Handler)
-        self.requests, self.routes = [], {}
+        super().__init__(certificate)
+        self.requests, self.routes, self.lock = [], {}, threading.Lock()
         self.tunnel_to, self.tunnelled = tunnel_to, b""
-        self.closing, self.lock = threading.Event(), threading.Lock()
-        self.url = f"{'https' if certificate else 'http'}://127.0.0.1:{self.server_port}"
-        if certificate:
-            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-            certificate.configure_cert(context)
-            self.socket = context.wrap_socket(self.socket, server_side=True)
 
     def on(self, path, *replies):
         """Answer a path with these in turn. Each is a `Reply`, or a function of the request."""
         self.routes[path] = list(replies)
         return self
 
-    def answer(self, request):
+    def answer(self, handler):
+        request = Request(handler.command, handler.path, handler.headers, handler.body)
+        self.requests.append(request)
+        if request.method == "CONNECT":
+            return self._tunnel(handler)
         with self.lock:
             missing = [Reply(404, {"error": "no such route"})]
             replies = self.routes.get(urlsplit(request.target).path, missing)
             reply = replies.pop(0) if len(replies) > 1 else replies[0]
-        return reply(request) if callable(reply) else reply
+        return self._send(handler, reply(request) if callable(reply) else reply)
 
-    def handle_error(self, request, client_address):
-        with contextlib.suppress(OSError):  # a client may hang up; a test's own fault shows
-            raise
+    def _send(self, handler, reply):
+        self.closing.wait(reply.delay)
+        handler.close_connection = reply.drop or reply.cut
+        if reply.drop:
+            return
+        body, headers = reply.body, {"Content-Type": "application/json"} | reply.headers
+        if not isinstance(body, bytes):
+            body = (body if isinstance(body, str) else json.dumps(body)).encode()
+        if reply.chunks is None:
+            handler.reply(reply.status, body, headers)
+            return
+        handler.start(reply.status, headers | {"Transfer-Encoding": "chunked"}, None)
+        for chunk in reply.chunks:
+            if isinstance(chunk, bytes):
+                handler.wfile.write(b"%x\r\n%s\r\n" % (len(chunk), chunk))
+            elif self.closing.wait(chunk):
+                break
+        if not reply.cut:
+            handler.wfile.write(b"0\r\n\r\n")
 
-    def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
-        return self
-
-    def __exit__(self, *exception):
-        self.stop()
-
-    def stop(self):
-        """Go down: from now on connections are refused."""
-        if not self.closing.is_set():
-            self.closing.set()
-            self.shutdown()
-            self.server_close()
+    def _tunnel(self, handler):
+        """Tunnel, but only to the one server that the test gave this proxy."""
+        handler.close_connection = True
+        if self.tunnel_to is None:
+            handler.reply(403)
+            return
+        with socket.create_connection(self.tunnel_to.server_address) as far:
+            handler.start(200, {}, None)
+            other = {far: handler.connection, handler.connection: far}
+            while not self.closing.is_set():
+                for end in select.select(list(other), [], [], 0.1)[0]:
+                    if not (data := end.recv(65536)):
+                        return
+                    self.tunnelled += data
+                    other[end].sendall(data)
 
 
 KEY = "sk-7f3a/91c2+d4e5-b6a7"
@@ -185,6 +136,6 @@ def server(monkeypatch):
             monkeypatch.delenv(name)
     monkeypatch.delenv("SSL_CERT_FILE", raising=False)
     monkeypatch.setenv("SAMBANOVA_API_KEY", KEY)
-    monkeypatch.setattr("draftdock.net.client.BACKOFF", 0.001)
+    monkeypatch.setattr("draftdock.net.retry.PAUSES", (0.001, 0.002))
     with Server() as running:
         yield running

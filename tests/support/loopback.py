@@ -1,7 +1,8 @@
-"""A threaded HTTP server on loopback, for the stand-ins of the hub and of GCS."""
+"""The HTTP server on loopback that every stand-in is built on."""
 
 import contextlib
 import socket
+import ssl
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -14,7 +15,7 @@ class Handler(BaseHTTPRequestHandler):
         self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         self.server.answer(self)
 
-    do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = handle_any
+    do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = do_CONNECT = handle_any
 
     def start(self, status, headers, length):
         self.send_response_only(status)
@@ -35,25 +36,46 @@ class Handler(BaseHTTPRequestHandler):
         pass
 
 
-class _Server(ThreadingHTTPServer):
+class Loopback(ThreadingHTTPServer):
+    """Subclasses define `answer(request)`. With a trustme `certificate` it speaks TLS."""
+
     request_queue_size = 64
 
-    def process_request_thread(self, request, address):
-        with contextlib.suppress(ConnectionError):  # clients hang up on purpose
-            self.finish_request(request, address)
-        self.shutdown_request(request)
+    def __init__(self, certificate=None):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.closing = threading.Event()
+        self.url = f"{'https' if certificate else 'http'}://127.0.0.1:{self.server_port}"
+        if certificate:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            certificate.configure_cert(context)
+            self.socket = context.wrap_socket(self.socket, server_side=True)
+
+    def handle_error(self, request, client_address):
+        with contextlib.suppress(OSError):  # a client may hang up; a test's own fault shows
+            raise
+
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+        return self
+
+    def __exit__(self, *exception):
+        self.stop()
+
+    def stop(self):
+        """Go down: from now on connections are refused."""
+        if not self.closing.is_set():
+            self.closing.set()
+            self.shutdown()
+            self.server_close()
 
 
 @contextlib.contextmanager
 def serving(answer):
     """Call `answer(request)` for every request. Yields the base URL."""
-    with _Server(("127.0.0.1", 0), Handler) as server:
-        server.answer = answer
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        try:
-            yield f"http://127.0.0.1:{server.server_port}"
-        finally:
-            server.shutdown()
+    server = Loopback()
+    server.answer = answer
+    with server:
+        yield server.url
 
 
 @contextlib.contextmanager

@@ -4,13 +4,16 @@ import time
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from draftdock.findings.finding import DraftdockError, Finding
+from draftdock.findings import secrets
+from draftdock.findings.finding import DraftdockError
 from draftdock.findings.report import DEFAULT_POLICY, Policy, Report
 from draftdock.findings.rules import USAGE
-from draftdock.findings.wording import count, nearest, quote, some
+from draftdock.findings.wording import count, quote
 from draftdock.net import connect, is_url, parse_address
 from draftdock.net.address import masked
+from draftdock.net.rules import BROKEN_STREAM
 from draftdock.serving import rules
+from draftdock.serving.names import not_served, served_instead
 
 if TYPE_CHECKING:
     from draftdock.net.client import Client
@@ -56,7 +59,7 @@ def probe(
                 raise
             finding = not_served(api.address.shown, serving_name, served)
             return Report("probe", (finding,), data=data | {"served": served}, policy=policy)
-        text = api.redact("".join(reply.pieces))  # an echoed key may span several events
+        text = secrets.hide("".join(reply.pieces))  # before it is cut for the summary
     if not reply.pieces:
         message = f"{quote(serving_name)} answered without any text"
         finding = rules.PROBE_EMPTY.finding(data["server"], message)
@@ -88,7 +91,7 @@ def _ask(api: "Client", name: str, prompt: str, max_new_tokens: int) -> _Reply:
             reply.arrivals.append(arrived)
     if reply.finish_reason in ("error", "abort"):
         message = f"The server ended the stream with finish_reason {reply.finish_reason}"
-        raise rules.BROKEN_STREAM.error(api.address.shown, message)
+        raise BROKEN_STREAM.error(api.address.shown, message)
     return reply
 
 
@@ -120,30 +123,6 @@ def _summary(data: dict[str, Any]) -> tuple[str, ...]:
         f"{data['serving_name']} at {data['server']} answered: {quote(data['text'])}",
         f"time to first token: {data['time_to_first_token']:.3f} s",
         f"tokens per second: {shown} ({tokens})",
-    )
-
-
-def served_instead(api: "Client", name: str, failure: Finding) -> list[str] | None:
-    """The served names, if the request was rejected and this name is not among them."""
-    from draftdock.serving.sources import served_models
-
-    if failure.code != rules.REJECTED.code:
-        return None
-    try:
-        names = sorted(model.name for model in served_models(api.get_json("models"), ""))
-    except DraftdockError:
-        return None
-    return None if name in names else names
-
-
-def not_served(server: str, name: str, served: list[str]) -> Finding:
-    spelling = {each.lower(): each for each in served}
-    guess = "".join(f"Did you mean {spelling[n]}? " for n in nearest(name.lower(), spelling, 1))
-    return rules.PROBE_NOT_SERVED.finding(
-        server,
-        f"{quote(name)} is not served. Served: {some(served, 50) or 'nothing'}",
-        hint=guess + rules.PROBE_NOT_SERVED.fix,
-        served=served,
     )
 
 

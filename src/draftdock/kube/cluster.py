@@ -1,29 +1,25 @@
 """Reading SambaStack's resources from a cluster. Only GET requests are ever sent."""
 
 import contextlib
-import ipaddress
 import os
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
-from draftdock import __version__
-from draftdock.bundle import rules
-from draftdock.bundle.resources import API_VERSION, Resource
 from draftdock.findings.finding import DraftdockError, Rule
 from draftdock.findings.rules import USAGE
 from draftdock.findings.wording import quote, shorten
-from draftdock.kube import documents
+from draftdock.kube import documents, rules
 from draftdock.kube.documents import Node
 from draftdock.kube.names import is_namespace
+from draftdock.kube.resource import API_VERSION, Resource
+from draftdock.net.address import is_loopback
 
 if TYPE_CHECKING:
     import httpx
 
 TIMEOUT_SECONDS = 15.0
-RETRY_SECONDS = (0.5, 2.0)
 PAGE_SIZE = 250
 
 
@@ -38,11 +34,9 @@ class Cluster:
 
 @contextlib.contextmanager
 def connect(cluster: Cluster) -> Iterator["Connection"]:
-    connection = Connection(cluster)
-    try:
+    """Yield a connection to the cluster. No request is sent yet."""
+    with contextlib.closing(Connection(cluster)) as connection:
         yield connection
-    finally:
-        connection.close()
 
 
 class Connection:
@@ -59,6 +53,7 @@ class Connection:
         if not self._url.hostname or self._url.scheme not in ("http", "https"):
             raise self.context.cluster.problem("The cluster's server is not an https:// address")
         self.server = self._url._replace(netloc=self._url.netloc.rpartition("@")[2]).geturl()
+        self._subject = f"{self.server} (context {self.context.name})"
         self._client: httpx.Client | None = None
 
     def close(self) -> None:
@@ -67,9 +62,11 @@ class Connection:
         self._client = None
 
     def where(self, namespace: str = "") -> str:
+        """The context and namespace, as the subject of a finding."""
         return f"context {self.context.name}, namespace {namespace or self.namespace}"
 
     def list(self, kind: str, namespace: str = "") -> list[Resource]:
+        """Every resource of a kind in a namespace."""
         found: list[Resource] = []
         query = {"limit": str(PAGE_SIZE)}
         while True:
@@ -83,6 +80,7 @@ class Connection:
             query["continue"] = following
 
     def get(self, kind: str, name: str) -> Resource | None:
+        """One resource, or None if it does not exist."""
         node = self._read(kind, "", name, {})
         if node and node.get("kind").text != kind:
             raise self._not_kubernetes()
@@ -99,8 +97,7 @@ class Connection:
             return body
         if status == 404 and name and body.get("details", "name").text == name:
             return None
-        said = shorten(body.get("message").text, 300)
-        said = f": {said}" if said else ""
+        said = _said(body)
         if status == 401:
             hint = "Log in to the cluster again, or choose another --context."
             raise self._error(rules.NO_CREDENTIALS, "The cluster refused the credentials", hint)
@@ -112,76 +109,74 @@ class Connection:
         raise self._error(rules.UNREACHABLE, f"The cluster answered HTTP {status}{said}")
 
     def _send(self, path: str, query: dict[str, str]) -> tuple[int, Node]:
-        used_before = self._client is not None
-        status, body = self._request(path, query)
-        if status == 401 and used_before:  # a token may expire during a long wait
-            self.close()
+        from draftdock.net.retry import retried
+
+        def attempt() -> tuple[int, Node]:
+            used_before = self._client is not None
             status, body = self._request(path, query)
-        for pause in RETRY_SECONDS:
-            if status == 429 or status >= 500:
-                time.sleep(pause)
-                status, body = self._request(path, query)
-        return status, body
+            if status == 401 and used_before:  # a token may expire during a long wait
+                self.close()
+                return self._request(path, query)
+            return status, body
+
+        return retried(attempt, rules.UNREACHABLE, self._subject)
 
     def _request(self, path: str, query: dict[str, str]) -> tuple[int, Node]:
         import httpx
 
+        from draftdock.net import http, retry
+
         expected_name = self.context.cluster.text("tls-server-name")
         extensions = {"sni_hostname": expected_name} if expected_name else {}
-        data = bytearray()
+        url, data = self.server.rstrip("/") + path, bytearray()
         try:
             self._client = self._client or self._new_client()
-            with self._client.stream("GET", path, params=query, extensions=extensions) as response:
-                for chunk in response.iter_bytes():
+            with self._client.stream("GET", url, params=query, extensions=extensions) as reply:
+                for chunk in http.unless_stalled(reply.iter_bytes(), 4 * TIMEOUT_SECONDS):
                     data += chunk
                     if len(data) > documents.MAX_BYTES:
                         break
-        except (httpx.HTTPError, httpx.InvalidURL, ValueError, ImportError) as error:
+        except (httpx.HTTPError, httpx.InvalidURL, ValueError) as error:
             reason = "it timed out" if isinstance(error, httpx.TimeoutException) else str(error)
-            untrusted = "CERTIFICATE_VERIFY_FAILED" in reason
-            hint = (
-                "Check certificate-authority and server in the kubeconfig." if untrusted else None
-            )
             message = f"The cluster cannot be reached: {reason}"
-            raise self._error(rules.UNREACHABLE, message, hint) from None
-        try:
-            nodes = documents.parse_documents(bytes(data), self.server)
-        except DraftdockError:
-            nodes = []
-        return response.status_code, nodes[0] if nodes else Node(None)
+            if http.refused_certificate(error):
+                hint = "Check certificate-authority and server in the kubeconfig."
+                raise self._error(rules.UNREACHABLE, message, hint) from None
+            raise retry.Transient(message) from None
+        status, body = reply.status_code, Node(None)
+        with contextlib.suppress(DraftdockError, IndexError):
+            body = documents.parse_documents(bytes(data), self.server)[0]
+        if retry.is_transient(status):
+            message = f"The cluster answered HTTP {status}{_said(body)}"
+            raise retry.Transient(message, retry.asked_wait(reply.headers), status)
+        return status, body
 
     def _new_client(self) -> "httpx.Client":
-        import httpx
-
         from draftdock.kube.kubeconfig import load_credentials
+        from draftdock.net import http
 
         # Like kubectl, send no credentials without TLS: `kubectl proxy` adds its own.
         credentials = load_credentials(self.context) if self._url.scheme == "https" else None
-        headers = [("User-Agent", f"draftdock/{__version__}"), ("Accept", "application/json")]
-        return httpx.Client(
-            base_url=self.server,
-            headers=headers + (credentials.headers if credentials else []),
-            verify=credentials.tls if credentials else True,
-            proxy=self.context.cluster.text("proxy-url") or None,
-            trust_env=not bypasses_proxy(self._url.hostname or ""),
-            timeout=TIMEOUT_SECONDS,
-        )
+        named, tls = self.context.cluster.text("proxy-url"), credentials and credentials.tls
+        client = http.new_client(TIMEOUT_SECONDS, tls, lambda url: named or proxy_for(url))
+        client.headers["Accept"] = "application/json"
+        client.headers.update(credentials.headers if credentials else [])
+        return client
 
     def _error(self, rule: Rule, message: str, hint: str | None = None) -> DraftdockError:
-        return rule.error(f"{self.server} (context {self.context.name})", message, hint=hint)
+        return rule.error(self._subject, message, hint=hint)
 
     def _not_kubernetes(self) -> DraftdockError:
         return self._error(rules.UNREACHABLE, "The answer is not that of a Kubernetes API server")
 
 
-def bypasses_proxy(host: str) -> bool:
-    """The exceptions to $HTTPS_PROXY that kubectl makes and httpx does not."""
-    try:
-        address = ipaddress.ip_address(host)
-    except ValueError:
-        return host == "localhost"
-    for entry in (os.environ.get("NO_PROXY") or os.environ.get("no_proxy", "")).split(","):
-        with contextlib.suppress(ValueError):
-            if address in ipaddress.ip_network(entry.strip(), strict=False):
-                return True
-    return address.is_loopback
+def proxy_for(url: "httpx.URL") -> str | None:
+    """The environment's proxy for a cluster. Like kubectl, use none for this machine."""
+    from draftdock.net import http
+
+    return None if is_loopback(url.host) else http.proxy_for(url)
+
+
+def _said(body: Node) -> str:
+    """The message of an error reply, ready to follow a statement."""
+    return f": {shorten(body.get('message').text, 300)}" if body.get("message").text else ""

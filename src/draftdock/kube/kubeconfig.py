@@ -17,10 +17,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from draftdock.bundle import rules
 from draftdock.findings.finding import DraftdockError
 from draftdock.findings.wording import quote, shorten, some
-from draftdock.kube import documents
+from draftdock.kube import documents, rules
 from draftdock.kube.documents import Node
 from draftdock.system import container
 

@@ -1,10 +1,4 @@
-"""Talking to an instance's API. httpx is imported only once a request is made.
-
-with connect("https://stack.example.com") as api:
-    models = api.get_json("models")
-    reply = api.post_json("chat/completions", {...})
-    for event in api.stream("chat/completions", {..., "stream": True}): ...
-"""
+"""HTTP: the client, the retry policy, and an instance's API. httpx is imported on first use."""
 
 from typing import TYPE_CHECKING
 

@@ -1,16 +1,19 @@
 """A server's address and the API key, as users type them. Neither may leak a secret."""
 
+import ipaddress
 import os
 import re
 from dataclasses import dataclass, field
-from urllib.parse import parse_qsl, quote, urlsplit
+from urllib.parse import parse_qsl, urlsplit
 
+from draftdock.findings import secrets
 from draftdock.net import rules
 
 KEY_VARIABLE = "SAMBANOVA_API_KEY"
 DEFAULT_PORTS = {"http": 80, "https": 443}
 # People paste the address of an endpoint as often as the base.
 _API_SUFFIX = re.compile(r"(/v1(/models|/chat/completions|/completions)?)?/*$")
+_SECRET_PARAMETER = re.compile(r"(?i)auth|code|cred|jwt|key|pass|pwd|secret|session|sig|token")
 
 
 @dataclass(frozen=True)
@@ -22,15 +25,18 @@ class Address:
     query: str = field(default="", repr=False)  # may be a signature or a token
 
     def url(self, endpoint: str = "") -> str:
+        """The address to request, with the query."""
         base = self.shown if self.is_file else f"{self.shown}/{endpoint}"
         return f"{base}?{self.query}" if self.query else base
 
     @property
-    def secrets(self) -> list[str]:
-        return [self.query, *(value for _, value in parse_qsl(self.query))]
+    def query_values(self) -> list[str]:
+        """The query's values that are long enough to be secrets."""
+        return [value for _, value in parse_qsl(self.query) if len(value) >= secrets.SHORTEST]
 
 
 def is_url(text: str) -> bool:
+    """Whether the text begins with a scheme, such as https://."""
     return re.match(r"\s*[A-Za-z][A-Za-z0-9+.-]*://", text) is not None
 
 
@@ -50,11 +56,11 @@ def parse_address(text: str) -> Address:
     if parts.scheme not in DEFAULT_PORTS or not parts.hostname or " " in parts.hostname:
         raise rules.BAD_SETTING.error(masked(text), "This is not an http:// or https:// URL")
     if "@" in parts.netloc:
-        raise rules.BAD_SETTING.error(
-            masked(text),
-            "The URL holds a user name or password, which draftdock does not send",
-            hint=f"Take it out of the URL, and put the key in {KEY_VARIABLE}.",
-        )
+        message = "The URL holds a user name or password, which draftdock does not send"
+        hint = f"Take it out of the URL, and put the key in {KEY_VARIABLE}."
+        raise rules.BAD_SETTING.error(masked(text), message, hint=hint)
+    named = [value for name, value in parse_qsl(parts.query) if _SECRET_PARAMETER.search(name)]
+    secrets.remember(parts.query, *named)
     host = f"[{parts.hostname}]" if ":" in parts.hostname else parts.hostname
     origin = f"{parts.scheme}://{host}"
     origin += "" if port in (None, DEFAULT_PORTS[parts.scheme]) else f":{port}"
@@ -68,26 +74,16 @@ def api_key() -> str:
     key = os.environ.get(KEY_VARIABLE, "").strip().strip("\"'").strip()
     key = re.sub(r"(?i)^bearer\s+", "", key)
     if not re.fullmatch(r"[!-~]*", key):
-        raise rules.BAD_SETTING.error(
-            KEY_VARIABLE,
-            "The key has a space, a line break or a non-ASCII character inside it",
-            hint=f"Copy the key into {KEY_VARIABLE} again, on one line.",
-        )
+        message = "The key has a space, a line break or a non-ASCII character inside it"
+        hint = f"Copy the key into {KEY_VARIABLE} again, on one line."
+        raise rules.BAD_SETTING.error(KEY_VARIABLE, message, hint=hint)
+    secrets.remember(key)
     return key
 
 
 def is_loopback(host: str) -> bool:
-    import ipaddress
-
+    """Whether a host is this machine, judged without a look-up."""
     try:
         return host == "localhost" or ipaddress.ip_address(host).is_loopback
     except ValueError:
         return False
-
-
-def redact(text: str, secrets: list[str]) -> str:
-    """Remove each secret from a server's words: as it is, and as a URL or JSON would spell it."""
-    for secret in sorted(filter(None, secrets), key=len, reverse=True):
-        for spelling in (secret, quote(secret, safe=""), secret.replace("/", "\\/")):
-            text = text.replace(spelling, "***")
-    return text

@@ -13,6 +13,7 @@ Location = str | os.PathLike[str]
 
 
 def is_remote(location: Location) -> bool:
+    """Whether a location is an address rather than a path."""
     return "://" in os.fspath(location)
 
 

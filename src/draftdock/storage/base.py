@@ -41,6 +41,7 @@ class Store(ABC):
         """Exactly `length` bytes of a file, whose name may start with a subfolder."""
 
     def read_into(self, name: str, offset: int, buffer: memoryview) -> None:
+        """Fill a buffer from a file."""
         buffer[:] = self.read(name, offset, len(buffer))
 
     @cached_property
@@ -53,6 +54,7 @@ class Store(ABC):
         return self.listing.files
 
     def info(self, name: str) -> FileInfo:
+        """A file's size and version. Raises CKP001 if there is no such file."""
         subfolder, _, bare = name.rpartition("/")
         files = self.list(subfolder).files if subfolder else self.files
         if bare not in files:

@@ -17,10 +17,12 @@ def extend(crc: int, data: Any) -> int:
 
 
 def as_hex(crc: int) -> str:
+    """A checksum as manifests spell it."""
     return f"{crc:08x}"
 
 
 def crc32c(data: bytes) -> str:
+    """The checksum of these bytes, in hex."""
     return as_hex(extend(0, data))
 
 

@@ -14,12 +14,12 @@ from urllib.parse import quote as escape
 from urllib.parse import unquote
 
 import httpx
-from huggingface_hub import constants
-from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
+from huggingface_hub import constants, get_token
 
-from draftdock import __version__
+from draftdock.findings import secrets
 from draftdock.findings.finding import DraftdockError
 from draftdock.findings.wording import nearest, quote
+from draftdock.net import http, retry
 from draftdock.storage import remote, rules
 from draftdock.storage.base import FileInfo, Listing
 
@@ -36,22 +36,23 @@ class _Repository:
         self.name, self.subject = name, subject
         self.endpoint = (os.environ.get("HF_ENDPOINT") or constants.ENDPOINT).rstrip("/")
         if not re.fullmatch(r"https?://[^\s/]+(/\S*)?", self.endpoint):
-            raise rules.BAD_ADDRESS.error(
-                subject, "HF_ENDPOINT is not an http(s) URL", hint="Correct it, or unset it."
-            )
+            message = "HF_ENDPOINT is not an http(s) URL"
+            raise rules.BAD_ADDRESS.error(subject, message, hint="Correct it, or unset it.")
         self.host = self.endpoint.split("/")[2].rpartition("@")[2]
-        try:
-            headers = build_hf_headers(library_name="draftdock", library_version=__version__)
-        except OSError:  # the token's file is in another user's home; public models need none
-            headers = {"user-agent": f"draftdock/{__version__}"}
-        self._token = headers.get("authorization", "").removeprefix("Bearer ")
+        self._token = ""
+        with contextlib.suppress(
+            OSError
+        ):  # an unreadable file; public models need none
+            self._token = "" if constants.HF_HUB_DISABLE_IMPLICIT_TOKEN else get_token() or ""
         if not re.fullmatch(r"[!-~]*", self._token):
             message = "The Hugging Face token has characters that no token has"
             raise rules.NO_CREDENTIALS.error(subject, message, hint=_TOKEN_HINT)
-        # httpx drops the token when a redirect leaves the hub for its content network.
+        secrets.remember(self._token)
         connect, silence = remote.TIMEOUTS
-        timeout = httpx.Timeout(silence, connect=connect)
-        self._client = httpx.Client(headers=headers, timeout=timeout, follow_redirects=True)
+        self._client = http.new_client(httpx.Timeout(silence, connect=connect))
+        self._client.follow_redirects = True  # httpx drops the token when one leaves the hub
+        if self._token:
+            self._client.headers["Authorization"] = f"Bearer {self._token}"
         weakref.finalize(self, self._client.close)
 
     @contextlib.contextmanager
@@ -64,8 +65,8 @@ class _Repository:
                     raise self.missing()
                 yield reply
         except (httpx.HTTPError, httpx.InvalidURL) as error:
-            cause = remote.network_cause(error)
-            raise remote.Transient(f"The hub at {self.host} is unreachable: {cause}") from None
+            cause = retry.network_cause(error)
+            raise retry.Transient(f"The hub at {self.host} is unreachable: {cause}") from None
 
     def ask(self, path: str, pauses: Sequence[float]) -> tuple[Any, str | None]:
         """The API's answer, or None for "not found", and the path of its next page."""
@@ -94,12 +95,11 @@ class _Repository:
 
     def _refusal(self, reply: httpx.Response) -> Exception:
         status, code = reply.status_code, reply.headers.get("x-error-code")
-        said = reply.headers.get("x-error-message", "")
-        said = said.replace(self._token, "***") if self._token else said
+        said = secrets.hide(reply.headers.get("x-error-message", ""), [self._token])
         answer = f"HTTP {status}" + (f", {quote(said, 200)}" if said else "")
-        if status in remote.PASSING_STATUSES:
-            wait = remote.asked_wait(reply.headers)
-            return remote.Transient(f"The hub at {self.host} answers {answer}", wait)
+        if retry.is_transient(status):
+            wait = retry.asked_wait(reply.headers)
+            return retry.Transient(f"The hub at {self.host} answers {answer}", wait)
         if code == "GatedRepo":
             whose = "the token's account has no access" if self._token else "no token was given"
             hint = f"Request access at https://{self.host}/{self.name}. {_TOKEN_HINT}"
@@ -147,13 +147,9 @@ class HubStore(remote.RemoteStore):
         with self._repository.get(path, remote.range_headers(wanted.start, len(wanted))) as reply:
             if reply.status_code == 404:
                 raise rules.REPLACED.error(self.path(name), "The hub no longer has the file")
+            body, subject = reply.iter_raw(), self.path(name)
             return remote.take_range(
-                reply.status_code,
-                reply.headers,
-                reply.iter_raw(),
-                wanted,
-                info.size,
-                self.path(name),
+                reply.status_code, reply.headers, body, wanted, info.size, subject
             )
 
     def _escaped(self, name: str) -> str:
@@ -167,11 +163,8 @@ def open_hub(text: str) -> HubStore:
     if not address or {"", ".", ".."} & set(parts) or not text.isprintable():
         raise rules.BAD_ADDRESS.error(text, "The address is not hf://ORG/NAME[@REVISION][/PATH]")
     if constants.HF_HUB_OFFLINE:
-        raise rules.UNREACHABLE.error(
-            text,
-            "HF_HUB_OFFLINE forbids asking the hub",
-            hint="Unset it, or give the folder of a downloaded snapshot.",
-        )
+        hint = "Unset it, or give the folder of a downloaded snapshot."
+        raise rules.UNREACHABLE.error(text, "HF_HUB_OFFLINE forbids asking the hub", hint=hint)
     location = text.rstrip("/")
     repository = _Repository(address[1], location)
     commit, parts = _resolve(repository, parts, named=address[2] == "@")
@@ -185,11 +178,9 @@ def open_hub(text: str) -> HubStore:
         parent.chosen_file = parts[-1]
         return parent
     close = nearest(parts[-1], [*parent.files, *parent.listing.folders])
-    raise rules.NO_PREFIX.error(
-        location,
-        f"The repository has nothing at {quote('/'.join(parts))}",
-        hint=f"Did you mean {', '.join(close)}?" if close else None,
-    )
+    message = f"The repository has nothing at {quote('/'.join(parts))}"
+    hint = f"Did you mean {', '.join(close)}?" if close else None
+    raise rules.NO_PREFIX.error(location, message, hint=hint)
 
 
 def _resolve(repository: _Repository, parts: list[str], *, named: bool) -> tuple[str, list[str]]:

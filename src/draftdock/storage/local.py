@@ -82,6 +82,7 @@ class LocalStore(Store):
 
 
 def open_local(location: str) -> LocalStore:
+    """Open a folder, or the folder of a single file."""
     path = os.path.expanduser(location).rstrip("/") or location
     try:
         is_folder = stat.S_ISDIR(os.stat(path).st_mode)
@@ -104,6 +105,7 @@ def missing_path(location: str, hint: str | None = None) -> DraftdockError:
 
 
 def refuse_dangling(store: Store, names: Sequence[str]) -> None:
+    """Raise CKP011, naming the folder to mount, if one of these files is a link to nothing."""
     for name in names:
         if target := store.listing.dangling.get(name):
             folder = os.path.abspath(store.location)

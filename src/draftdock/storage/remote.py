@@ -1,82 +1,35 @@
-"""What the hub and GCS share: retries, and range replies that are checked before they are used."""
+"""What the hub and GCS share: range replies that are checked before they are used."""
 
-import logging
-import random
-import re
-import time
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TypeVar
 
 from draftdock.findings.rules import UNREADABLE
 from draftdock.findings.wording import quote
+from draftdock.net import retry
 from draftdock.storage import rules
 from draftdock.storage.base import FileInfo, Store
 from draftdock.system.limits import MIB
 
 T = TypeVar("T")
+Transient, asked_wait, network_cause = retry.Transient, retry.asked_wait, retry.network_cause
+pause, PASSING_STATUSES = retry.pause, frozenset({408, 429, 500, 502, 503, 504})
 
 TIMEOUTS = (10.0, 60.0)  # seconds to connect, and of silence
 PAUSES: Sequence[float] = (0.5, 1.0, 2.0, 4.0, 8.0, 15.0)  # seconds between tries
 FIRST_PAUSES = PAUSES[:3]  # a wrong address should fail soon; work under way is worth a wait
-PASSING_STATUSES = frozenset({408, 429, 500, 502, 503, 504})
 
-_LONGEST_PAUSE = 60.0
+_LONGEST_WAIT = 300.0  # the hub's rate limits reset every five minutes
 _SKIPPABLE_BYTES = MIB  # enough to reach a header on a server that ignores Range
-
-_log = logging.getLogger(__name__)
-
-
-class Transient(Exception):
-    """A failure that another try may cure. Its text is shown, so it holds no URL and no token."""
-
-    def __init__(self, reason: str, wait: float = 0.0) -> None:
-        super().__init__(reason)
-        self.wait = wait
-
-
-def pause(seconds: float) -> None:
-    time.sleep(seconds * random.uniform(1.0, 1.25))  # so that workers do not return together
 
 
 def retried(attempt: Callable[[], T], subject: str, pauses: Sequence[float] = PAUSES) -> T:
-    """Call `attempt` until it raises no `Transient`, or the pauses run out."""
-    waits = iter(pauses)
-    while True:
-        try:
-            return attempt()
-        except Transient as failure:
-            usual = next(waits, None)
-            if usual is None:
-                message = f"{failure}, after {len(pauses) + 1} tries"
-                raise rules.UNREACHABLE.error(subject, message) from None
-            seconds = min(max(usual, failure.wait), _LONGEST_PAUSE)
-            if seconds >= 4:
-                _log.info("%s: %s; trying again in %.0f s", subject, failure, seconds)
-            pause(seconds)
-
-
-def asked_wait(headers: Mapping[str, str]) -> float:
-    """The seconds in Retry-After, or until the hub's rate limit resets."""
-    found = re.fullmatch(r"([0-9]{1,6})", headers.get("retry-after", ""))
-    found = found or re.search(r"\br=0; ?t=([0-9]{1,6})", headers.get("ratelimit", ""))
-    return float(found[1]) if found else 0.0
-
-
-def network_cause(error: BaseException) -> str:
-    """Why a connection failed, without the library's own text, which may quote a signed URL."""
-    cause: BaseException | None = error
-    words = "the connection broke"
-    while cause:
-        if isinstance(cause, TimeoutError):
-            return "timed out"
-        if isinstance(cause, OSError) and cause.errno and cause.strerror:
-            words = cause.strerror
-        cause = cause.__cause__ or cause.__context__
-    return words
+    """`retry.retried` for storage, which waits longer than the API and gives up with CKP061."""
+    return retry.retried(attempt, rules.UNREACHABLE, subject, pauses, _LONGEST_WAIT)
 
 
 def range_headers(offset: int, length: int) -> dict[str, str]:
+    """The headers that ask for these bytes of a file, uncompressed."""
     return {"Range": f"bytes={offset}-{offset + length - 1}", "Accept-Encoding": "identity"}
 
 
@@ -116,7 +69,7 @@ def take_range(
         if received >= end and end < expected:  # a body read to its end keeps the connection
             break
     if received < end:
-        raise Transient("The reply was cut short")
+        raise retry.Transient("The reply was cut short")
     return b"".join(parts)[skip:end]
 
 

@@ -19,6 +19,7 @@ def read_file(store: Store, name: str, limit: int = limits.CONFIG_BYTES) -> byte
 
 
 def read_object(store: Store, name: str, limit: int = limits.CONFIG_BYTES) -> dict[str, Any]:
+    """A side file that holds one JSON object, parsed."""
     value = parse_json(read_file(store, name, limit), store.path(name))
     if not isinstance(value, dict):
         raise rules.BAD_JSON.error(store.path(name), "The file does not hold a JSON object")

@@ -12,7 +12,7 @@ _SYSTEM_FOLDERS = ("/proc", "/sys", "/dev", "/etc", "/run/secrets", "/var/run/se
 
 
 def in_container() -> bool:
-    """Our image sets the variable. Other containers may be workplaces with ordinary paths."""
+    """Whether this is our image. Other containers may be workplaces with ordinary paths."""
     return os.environ.get("DRAFTDOCK_CONTAINER") == "1"
 
 
@@ -49,6 +49,7 @@ def would_vanish(path: Path) -> bool:
 
 
 def warn_if_vanishing(path: Path) -> None:
+    """Log a warning if a path that was just written will go with the container."""
     if would_vanish(path) and not path.is_relative_to("/dev"):
         _log.warning(
             "%s is not on a mount, and goes when the container does. %s", path, path_hint()

@@ -4,7 +4,7 @@ import contextlib
 import errno
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from draftdock.findings import rules
@@ -12,10 +12,13 @@ from draftdock.system import container
 
 # What NFS, FUSE and SMB mounts answer to a call that they do not implement.
 UNSUPPORTED = frozenset({errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP})
+_WEIGHTS = (".safetensors", ".bin", ".pth", ".pt")
+
+PathLike = str | os.PathLike[str]
 
 
 @contextlib.contextmanager
-def writing(path: str | os.PathLike[str]) -> Iterator[None]:
+def writing(path: PathLike) -> Iterator[None]:
     """Turn an `OSError` into a message that names the path and the cause."""
     try:
         yield
@@ -26,21 +29,25 @@ def writing(path: str | os.PathLike[str]) -> Iterator[None]:
         raise rules.CANNOT_WRITE.error(os.fspath(path), message, hint=hint) from None
 
 
-def write_result(path: str | os.PathLike[str], data: bytes) -> None:
-    """Write a report or a page, but never among a checkpoint's files."""
-    target = Path(path).expanduser()
+def write_result(path: PathLike, data: bytes, inputs: Iterable[PathLike | None] = ()) -> None:
+    """Write a report or a page, but never among the files of a checkpoint that `inputs` names."""
+    refuse_inside(path, inputs)
     with writing(path):
-        names = (
-            os.listdir(target.parent)
-            if os.access(target.parent, os.R_OK) and target.parent.is_dir()
-            else []
-        )
-        configured = {"config.json", "params.json", "adapter_config.json"}.intersection(names)
-        if configured and any(name.endswith((".safetensors", ".bin", ".pth")) for name in names):
-            message = "The file would be written into a checkpoint's folder"
-            raise rules.CANNOT_WRITE.error(os.fspath(path), message, hint="Choose another folder.")
-        write_atomic(target, data)
-    container.warn_if_vanishing(target)
+        write_atomic(Path(path).expanduser(), data)
+    container.warn_if_vanishing(Path(path).expanduser())
+
+
+def refuse_inside(path: PathLike, inputs: Iterable[PathLike | None]) -> None:
+    """Raise RUN004 if a file would lie beside the weights that one of `inputs` names."""
+    folder = Path(os.path.expanduser(path)).parent
+    for each in (Path(os.path.expanduser(each)) for each in inputs if each):
+        with contextlib.suppress(OSError, ValueError):  # most arguments are not paths
+            same = folder.samefile(
+                each.parent if each.suffix in _WEIGHTS and each.is_file() else each
+            )
+            if same and any(file.suffix in _WEIGHTS for file in folder.iterdir()):
+                message = "The file would be written into a checkpoint's folder"
+                raise rules.CANNOT_WRITE.error(str(path), message, hint="Choose another folder.")
 
 
 def hand_over(path: Path) -> None:
@@ -75,6 +82,7 @@ def make_folder(path: Path, *, shared: bool = False) -> None:
 
 
 def sync_folder(path: Path) -> None:
+    """Make a folder's entries durable, where the file system can."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

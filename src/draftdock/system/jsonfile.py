@@ -2,19 +2,15 @@
 
 import codecs
 import json
+import re
 from typing import Any
 
 from draftdock.findings import rules
 from draftdock.findings.wording import quote
 from draftdock.system import limits
+from draftdock.system.text import decode_text as decode_text
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+_PAGE = re.compile(rb"(?i)\s*<(!doctype html|html|head|\?xml)[\s>]")
 
 
 def failed_download(start: bytes) -> str | None:
@@ -23,28 +19,15 @@ def failed_download(start: bytes) -> str | None:
         return "empty"
     if start.startswith(b"version https://git-lfs"):
         return "a Git LFS pointer, not the file itself"
-    if start[:256].lstrip().lower().startswith((b"<!doctype html", b"<html", b"<?xml", b"<head")):
+    if _PAGE.match(start) and not re.search(rb"\{[{%]", start):  # a chat template has Jinja
         return "an HTML or XML error page"
     return None
 
 
-def decode_text(data: bytes, subject: str) -> str:
-    """Decode UTF-8, UTF-16 or UTF-32, with or without a byte-order mark."""
-    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), None)
-    try:
-        return data.decode(encoding or json.detect_encoding(data)).lstrip("\ufeff")
-    except UnicodeDecodeError as error:
-        raise rules.BAD_JSON.error(
-            subject,
-            f"The file is not Unicode text: byte {error.start:,} cannot be decoded",
-            hint="Save the file as UTF-8, or download it again.",
-        ) from None
-
-
-def parse_json(data: bytes, subject: str) -> Any:
+def parse_json(data: bytes, subject: str, noun: str = "file") -> Any:
     """Parse JSON, refusing a key that is given two different values and deep nesting."""
     if problem := failed_download(data[:256]):
-        raise rules.BAD_DOWNLOAD.error(subject, f"The file is {problem}")
+        raise rules.BAD_DOWNLOAD.error(subject, f"The {noun} is {problem}")
 
     def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         result = dict(pairs)
@@ -55,11 +38,14 @@ def parse_json(data: bytes, subject: str) -> Any:
         return result
 
     try:
-        value = json.loads(decode_text(data, subject), object_pairs_hook=unique)
+        value = json.loads(data.removeprefix(codecs.BOM_UTF8 * 2), object_pairs_hook=unique)
         too_deep = _deeper_than(value, limits.JSON_DEPTH)
     except json.JSONDecodeError as error:
-        message = f"The file is not valid JSON: {error.msg} (column {error.colno})"
+        message = f"The {noun} is not valid JSON: {error.msg} (column {error.colno})"
         raise rules.BAD_JSON.error(subject, message, line=error.lineno) from None
+    except UnicodeDecodeError as error:
+        message = f"The {noun} is not Unicode text: byte {error.start:,} cannot be decoded"
+        raise rules.BAD_JSON.error(subject, message, hint="Save it as UTF-8.") from None
     except ValueError:
         raise rules.OVER_LIMIT.error(subject, "A number has thousands of digits") from None
     except RecursionError:

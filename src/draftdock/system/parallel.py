@@ -10,7 +10,7 @@ from draftdock.system.progress import Progress
 
 T = TypeVar("T")
 R = TypeVar("R")
-WORKER_STOP_SECONDS = 2.0  # seconds; enough for any worker but one whose remote read has stalled
+WORKER_STOP_SECONDS = 2.0  # enough for any worker but one whose remote read has stalled
 
 
 class Cancelled(Exception):
@@ -27,6 +27,7 @@ class Meter:
         progress(done, total)
 
     def advance(self, amount: int) -> None:
+        """Count finished work. Raises `Cancelled` once the jobs are stopping."""
         if self.stopping.is_set():
             raise Cancelled
         with self._lock:
@@ -100,11 +101,9 @@ def map_jobs(
 ) -> dict[T, R]:
     """As `run_jobs`, returning each job's result. They are in the order of finishing."""
     results: dict[T, R] = {}
-    run_jobs(
-        lambda job: results.update({job: work(job)}),
-        jobs,
-        workers,
-        meter,
-        stop_seconds=stop_seconds,
-    )
+
+    def record(job: T) -> None:
+        results[job] = work(job)
+
+    run_jobs(record, jobs, workers, meter, stop_seconds=stop_seconds)
     return results

@@ -28,7 +28,7 @@ def lint(cli_json, save):
 @pytest.fixture
 def api(tmp_path, monkeypatch):
     """A stand-in cluster that holds the examples, and is the current context."""
-    monkeypatch.setattr("draftdock.kube.cluster.RETRY_SECONDS", (0, 0))
+    monkeypatch.setattr("draftdock.net.retry.pause", lambda seconds: None)
     monkeypatch.setattr("draftdock.commands.bundle.status.POLL_SECONDS", 0.01)
     with StandIn() as server:
         kubeconfig = write_kubeconfig(tmp_path / "kubeconfig", server.url, {"token": "s3cret"})

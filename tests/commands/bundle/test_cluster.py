@@ -2,11 +2,12 @@ import json
 import os
 from urllib.parse import parse_qs, urlsplit
 
+import httpx
 import pytest
 import trustme
 
 from draftdock.kube import kubeconfig
-from draftdock.kube.cluster import bypasses_proxy
+from draftdock.kube.cluster import proxy_for
 from tests.support.bundles import BUNDLE, RESOURCES, changed, load
 from tests.support.http import Reply, Server
 from tests.support.kubernetes import (
@@ -144,7 +145,10 @@ def test_the_kubeconfigs_proxy_is_used(api, ask, log_in):
 def test_address_ranges_and_loopback_bypass_the_environments_proxy(monkeypatch):
     monkeypatch.setenv("NO_PROXY", ".example.com, 192.0.2.0/25")
     hosts = ("192.0.2.7", "192.0.2.200", "127.0.0.1", "localhost", "api.cluster.test")
-    assert [bypasses_proxy(host) for host in hosts] == [True, False, True, True, False]
+    monkeypatch.setenv("https_proxy", "http://proxy.test")
+    monkeypatch.delenv("no_proxy", raising=False)
+    bypassed = [proxy_for(httpx.URL(f"https://{host}")) is None for host in hosts]
+    assert bypassed == [True, False, True, True, False]
 
 
 def test_the_first_kubeconfig_wins_and_flags_override_it(api, ask, tmp_path, monkeypatch):
