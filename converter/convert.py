@@ -8,17 +8,16 @@ from draftdock.converter import rules
 from draftdock.converter.output.destination import refuse_overlap
 from draftdock.converter.output.execution import Run, execute, lack_of_space, rehearse
 from draftdock.converter.plan import make_plan
+from draftdock.converter.planner import Inputs, prepare_source
 from draftdock.converter.side_files import side_files
-from draftdock.converter.source import read_source
+from draftdock.converter.source import Source
 from draftdock.converter.summary import conversion_report
 from draftdock.converter.watching import watch
 from draftdock.findings.finding import Finding
 from draftdock.findings.report import DEFAULT_POLICY, Policy, Report
 from draftdock.findings.rules import USAGE
-from draftdock.model.loading import open_model
-from draftdock.serving.families import extra_families
 from draftdock.serving.load import load_serving
-from draftdock.storage import Location, looks_like_address, open_store
+from draftdock.storage import Location, looks_like_address
 from draftdock.system import container
 from draftdock.system.files import writing
 from draftdock.system.parallel import default_workers
@@ -56,40 +55,24 @@ def convert(
     shown = os.fspath(output_path)
     _check_arguments(shown, max_shard_size, workers, part)
     output = Path(os.path.realpath(os.path.expanduser(shown)))
-    keep_metadata = bool(cache_location) and not dry_run
     beside = [path for path in (shown, checkpoint_path, adapter_path, align_to) if path]
+    keep_metadata = bool(cache_location) and not dry_run
     serving = load_serving(server, cache_location, beside=beside, store=keep_metadata)
-    families = extra_families(serving.metadata)
-    opened = open_model(
-        checkpoint_path,
-        model,
-        tokenizer_path=tokenizer_path,
-        config_path=config_path,
-        extra_families=families,
-    )
-    source = read_source(
-        opened,
-        adapter_path=adapter_path,
-        own_tokenizer=bool(tokenizer_path),
-        align_to=align_to,
-        extra_families=families,
-    )
-    if isinstance(source, tuple):
+
+    inputs = Inputs(checkpoint_path, model, adapter_path, tokenizer_path, config_path, align_to)
+    source = prepare_source(inputs, serving)
+    if not isinstance(source, Source):
         return _refusal((*serving.findings, *source), policy)
-    inputs = [opened.checkpoint.store, *source.other_inputs]
-    refuse_overlap(output, shown, inputs + ([open_store(tokenizer_path)] if tokenizer_path else []))
+    refuse_overlap(output, shown, [source.model.checkpoint.store, *source.other_inputs])
     findings = (*serving.findings, *source.findings)
     if not source.recipes or source.model.tokenizer is None:
         return _refusal(findings, policy)
-
     side = side_files(source)
-    if container.would_vanish(output):
-        container.warn_if_vanishing(output)  # now, and not only after an hour's work
-        message = "The output is on the container's own disk, and goes when the container does"
-        findings += (rules.NOT_MOUNTED.finding(shown, message, hint=container.path_hint()),)
-    findings += side.findings + check_listed(serving, source.model, "source").findings
+    findings += _check_mounted(output, shown) + side.findings
+    findings += check_listed(serving, source.model, "source").findings
     if any(map(policy.counts, findings)):
         return Report("convert", findings, closing=("Nothing was written.",), policy=policy)
+
     plan = make_plan(source, side, max_shard_size)
     workers = workers or default_workers()
     verify = ZIP_CHECKSUM.code not in policy.ignore
@@ -115,9 +98,16 @@ def _check_arguments(
         raise USAGE.error("", f"There is no part {part[0]} of {part[1]}: I counts from 0 to N - 1")
 
 
+def _check_mounted(output: Path, shown: str) -> tuple[Finding, ...]:
+    if not container.would_vanish(output):
+        return ()
+    container.warn_if_vanishing(output)  # now, and not only after an hour's work
+    message = "The output is on the container's own disk, and goes when the container does"
+    return (rules.NOT_MOUNTED.finding(shown, message, hint=container.path_hint()),)
+
+
 def _refusal(findings: tuple[Finding, ...], policy: Policy) -> Report:
     """There is nothing to convert, and no `--ignore` can make that a pass."""
     errors = {finding.code for finding in findings if finding.severity == "error"}
-    assert errors
     policy = replace(policy, ignore=policy.ignore - errors)
     return Report("convert", findings, closing=("Nothing was written.",), policy=policy)

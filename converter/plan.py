@@ -3,11 +3,12 @@
 import hashlib
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from draftdock import __version__
+from draftdock.converter.digest import spell
 from draftdock.converter.recipes import Recipe
 from draftdock.converter.side_files import SideFiles
 from draftdock.converter.source import Source
@@ -19,6 +20,14 @@ from draftdock.storage import checksum
 from draftdock.system.jsonfile import dump_json
 from draftdock.weights.filenames import INDEX
 from draftdock.weights.safetensors import bf16_header
+from draftdock.weights.tensors import TensorMeta
+
+# What reading does to a stored tensor: the kind of change, its wording, and where it applies.
+_READ_AS: tuple[tuple[str, str, Callable[[TensorMeta], object]], ...] = (
+    ("dequantize", "Dequantised {} from FP8", lambda tensor: tensor.scale),
+    ("join", "Joined the parts of {}", lambda tensor: len(tensor.extents) > 1),
+    ("unpermute", "Put {} in the standard rotary order", lambda tensor: tensor.interleaved_head),
+)
 
 
 @dataclass(frozen=True)
@@ -38,6 +47,7 @@ class Plan:
 
     @property
     def sizes(self) -> dict[str, int]:
+        """Every output file's size, by name."""
         side = {name: len(content) for name, content in self.side_files.items()}
         return {shard.name: shard.size for shard in self.shards} | side
 
@@ -46,7 +56,7 @@ class Plan:
         """Equal for two plans that write the same bytes from the same source files."""
         digest = hashlib.sha256()
         for shard in self.shards:
-            digest.update(shard.header + repr(shard.tensors).encode())
+            digest.update(shard.header + spell(shard.tensors).encode())
         for name, content in sorted(self.side_files.items()):
             digest.update(f"{name} {len(content)}".encode() + content)
         return digest.hexdigest()[:32]
@@ -62,6 +72,7 @@ class Plan:
         return tuple(mine)
 
     def manifest(self, checksums: Mapping[str, str], source_stamp: str) -> Manifest:
+        """The manifest, given the written shards' checksums."""
         crcs = {name: checksum.crc32c(content) for name, content in self.side_files.items()}
         crcs |= checksums
         files = {name: FileEntry(size, crcs[name]) for name, size in sorted(self.sizes.items())}
@@ -69,6 +80,7 @@ class Plan:
 
 
 def make_plan(source: Source, side: SideFiles, max_shard_size: int) -> Plan:
+    """Lay the source's tensors out in shards, and list every change."""
     groups = list(_group(list(source.recipes.values()), max_shard_size))
     shards = tuple(
         _shard(f"model-{number:05}-of-{len(groups):05}.safetensors", group)
@@ -130,19 +142,10 @@ def _tensor_changes(source: Source) -> Iterator[Change]:
         yield Change("format", "Rewrote PyTorch pickles as safetensors")
     casts = Counter(t.dtype for t in stored.values() if t.dtype != "BF16" and t.scale is None)
     for dtype, number in casts.items():
-        yield Change(
-            "cast", f"Cast {count(number, 'tensor')} from {dtype} to BF16", {"from": dtype}
-        )
-    for kind, wording, names in (
-        ("dequantize", "Dequantised {} from FP8", [n for n, t in stored.items() if t.scale]),
-        ("join", "Joined the parts of {}", [n for n, t in stored.items() if len(t.extents) > 1]),
-        (
-            "unpermute",
-            "Put {} in the standard rotary order",
-            [name for name, tensor in stored.items() if tensor.interleaved_head],
-        ),
-    ):
-        if names:
+        description = f"Cast {count(number, 'tensor')} from {dtype} to BF16"
+        yield Change("cast", description, {"from": dtype})
+    for kind, wording, applies in _READ_AS:
+        if names := [name for name, tensor in stored.items() if applies(tensor)]:
             yield Change(kind, wording.format(count(len(names), "tensor")), {"tensors": names})
     own = {n: t for n, t in stored.items() if recipes[n].store is model.checkpoint.store}
     architecture = model.architecture

@@ -1,37 +1,69 @@
-"""How each output tensor is made. Recipes describe; `rendering` computes."""
+"""How each output tensor is made: a stored tensor, and the transforms that it passes through."""
 
-from dataclasses import dataclass, field
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 
 from draftdock.storage.base import Store
+from draftdock.weights import values
 from draftdock.weights.tensors import Shape, TensorMeta
 
+# Arithmetic runs on chunks of this size, so that rounding never depends on the store or workers.
+FLOAT_ELEMENTS = 1 << 18
+Rows = Callable[[int, int], values.Array]  # rows [first, last) as a matrix, in any float dtype
 
-@dataclass(frozen=True)
-class LowRank:
-    """A LoRA update: scale * B @ A, or its transpose for an embedding."""
 
-    store: Store = field(repr=False)
-    a: TensorMeta
-    b: TensorMeta
-    scale: float
-    embedding: bool = False
-    magnitude: TensorMeta | None = None  # DoRA
+class Transform(ABC):
+    """One step from a stored tensor to a written one. Subclasses are frozen dataclasses."""
+
+    rounds = False  # whether the result could depend on the size of a chunk
+
+    @abstractmethod
+    def reader(self, before: "Recipe", start: int, stop: int) -> Rows:
+        """A reader of the result's rows within [start, stop)."""
+
+    @abstractmethod
+    def identity(self) -> Mapping[str, object]:
+        """All that decides the result, for the plan's digest. Stored outputs depend on it."""
+
+    def shape(self, before: Shape) -> Shape:
+        """The result's shape."""
+        return before
+
+    def inputs(self) -> list[tuple[Store, TensorMeta]]:
+        """The further stored tensors that it reads."""
+        return []
 
 
 @dataclass(frozen=True)
 class Recipe:
+    """One output tensor. Making it reads nothing but its `inputs`."""
+
     name: str
-    shape: Shape  # as written; alignment may give it more or fewer rows than the source has
-    store: Store = field(repr=False)
+    store: Store
     source: TensorMeta
-    update: LowRank | None = None
-    added_bias: LowRank | None = None  # lora_bias: `b` is added, times the scale
-    mean_of_rows: int = 0  # rows beyond the source's are the mean of this many first ones
+    transforms: tuple[Transform, ...] = ()
+
+    @functools.cached_property
+    def shape(self) -> Shape:
+        """The shape as written."""
+        return functools.reduce(lambda s, step: step.shape(s), self.transforms, self.source.shape)
 
     @property
     def inputs(self) -> list[tuple[Store, TensorMeta]]:
         """Every stored tensor that this one is made from."""
-        found = [(self.store, self.source), (self.store, self.source.scale)]
-        for part in filter(None, (self.update, self.added_bias)):
-            found += [(part.store, tensor) for tensor in (part.a, part.b, part.magnitude)]
-        return [(store, tensor) for store, tensor in found if tensor]
+        own = [(self.store, tensor) for tensor in (self.source, self.source.scale) if tensor]
+        return own + [each for transform in self.transforms for each in transform.inputs()]
+
+    def then(self, transform: Transform) -> "Recipe":
+        """This recipe with one more step."""
+        return replace(self, transforms=(*self.transforms, transform))
+
+    def reader(self, start: int, stop: int) -> Rows:
+        """A reader of rows within [start, stop), dequantised and transformed but not yet cast."""
+        if self.transforms:
+            before = replace(self, transforms=self.transforms[:-1])
+            return self.transforms[-1].reader(before, start, stop)
+        read = values.read_float32 if self.source.scale else values.read_rows
+        return functools.partial(read, self.store, self.source)

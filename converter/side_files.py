@@ -37,6 +37,7 @@ class SideFiles:
 
 
 def side_files(source: Source) -> SideFiles:
+    """The configs, tokenizer files and licences to write, and what was changed or left out."""
     model, store = source.model, source.model.checkpoint.store
     config = _config(source)
     left = []
@@ -62,12 +63,8 @@ def side_files(source: Source) -> SideFiles:
             left.append(name)
         else:
             contents[name] = text
-    findings = [
-        rules.SIDE_FILE_LEFT.finding(
-            store.path(name), f"{name} is not what its name says; not copied"
-        )
-        for name in left
-    ]
+    problem = "{} is not what its name says; not copied"
+    findings = [rules.SIDE_FILE_LEFT.finding(store.path(n), problem.format(n)) for n in left]
     return SideFiles(contents, tuple(_config_changes(source, config)), tuple(findings))
 
 
@@ -137,10 +134,8 @@ def _config_changes(source: Source, written: Mapping[str, Any]) -> Iterator[Chan
         return
     changed = {k: v for k, v in written.items() if k not in before or before[k] != v}
     removed = [key for key in before if key not in written]
-    if changed or removed:
-        parts = [
-            f"set {some(list(changed), 4)}" * bool(changed),
-            f"removed {some(removed)}" * bool(removed),
-        ]
-        description = f"In config.json, {'; '.join(filter(None, parts))}"
+    parts = [f"set {some(list(changed), 4)}"] if changed else []
+    parts += [f"removed {some(removed)}"] if removed else []
+    if parts:
+        description = f"In config.json, {'; '.join(parts)}"
         yield Change("config", description, {"set": list(changed), "removed": removed})

@@ -13,6 +13,7 @@ from draftdock.storage import Location
 def conversion_report(
     model: PartialModel, run: Run, ending: Ending, aligned_to: Location | None
 ) -> Report:
+    """The report of a conversion that ran or was planned, without its findings."""
     plan, planned = run.plan, ending.status == "planned"
     total = sum(plan.sizes.values())
     summary = [
@@ -32,10 +33,8 @@ def conversion_report(
         "shards_resumed": ending.resumed,
     }
     if planned:
-        summary += [
-            "files",
-            *(f"  {size(length):>9}  {name}" for name, length in plan.sizes.items()),
-        ]
+        summary.append("files")
+        summary += [f"  {size(length):>9}  {name}" for name, length in plan.sizes.items()]
         data["tensors"] = [
             {
                 "name": recipe.name,

@@ -1,10 +1,11 @@
 """`convert --align_to`: the changes that make a draft fit its target's vocabulary."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
-from draftdock.findings.finding import DraftdockError
+from draftdock.converter.source import Source
+from draftdock.converter.transforms.vocabulary import ResizeRows
 from draftdock.findings.wording import count
 from draftdock.model.manifest import Change
 from draftdock.model.model import PartialModel
@@ -13,59 +14,39 @@ from draftdock.tokenizer.stages import inserted_ids
 from draftdock.validators.pair import Pair, alignment, check_tokenizers
 from draftdock.validators.pair.model import vocabulary_rows
 from draftdock.validators.pair.side import Side
+from draftdock.weights.filenames import CONFIG, GENERATION_CONFIG
 
 
-@dataclass(frozen=True)
-class Alignment:
-    """What the engine applies. Rows below both sizes stay bit-equal."""
-
-    rows: int  # of the embedding and the head afterwards
-    real_rows: int  # rows [0, real_rows) belong to tokens; their mean fills the new ones
-    tokenizer: Tokenizer
-    config_updates: dict[str, Any]  # None clears a key
-    generation_updates: dict[str, Any]
-    changes: tuple[Change, ...]  # for the manifest
-    cured: frozenset[str]  # codes of the source's findings that must not block the conversion
-
-
-def align(draft: PartialModel, target: PartialModel) -> Alignment:
-    """Plan the repair, or raise with every reason why it would only hide a mismatch."""
-    pair = Pair(target, draft)
+def align(source: Source, target: PartialModel) -> Source:
+    """The source with the target's rows and special tokens, or with every reason against that."""
+    draft, pair = source.model, Pair(target, source.model)
     if reasons := alignment.obstacles(pair, check_tokenizers(target, draft).findings):
-        refusals = (
-            alignment.REFUSED.finding(
-                draft.location, f"Cannot align to {target.location}. {reason}"
-            )
-            for reason in reasons
-        )
-        raise DraftdockError(*refusals)
+        messages = [f"Cannot align to {target.location}. {reason}" for reason in reasons]
+        refusals = [alignment.REFUSED.finding(draft.location, message) for message in messages]
+        return replace(source, recipes={}).noting(refusals)
     before, rows = vocabulary_rows(draft) or 0, vocabulary_rows(target) or 0  # both are known now
     kept = min(before, rows)
     config = _settings(draft)
     config_updates = _id_updates(pair, rows, config, _settings(target))
-    generation_updates = _id_updates(
-        pair,
-        rows,
-        draft.checkpoint.generation_config or {},
-        target.checkpoint.generation_config or {},
-    )
+    generation = draft.checkpoint.generation_config
+    theirs = target.checkpoint.generation_config or {}
+    generation_updates = _id_updates(pair, rows, generation or {}, theirs)
     changes = (
         *_row_changes(pair, before, rows),
         *_token_changes(pair, kept),
-        *_key_changes("config.json", config, config_updates),
-        *_key_changes(
-            "generation_config.json", draft.checkpoint.generation_config, generation_updates
-        ),
+        *_key_changes(CONFIG, config, config_updates),
+        *_key_changes(GENERATION_CONFIG, generation, generation_updates),
     )
-    return Alignment(
-        rows=rows,
-        real_rows=1 + max(id for id in pair.sides[1].texts if id < kept),
-        tokenizer=_tokenizer(pair),
+    resize = ResizeRows(rows, 1 + max(id for id in pair.sides[1].texts if id < kept))
+    names = (draft.architecture.embedding, draft.architecture.head)
+    return replace(
+        source,
+        model=draft.with_tokenizer(_tokenizer(pair)),
+        findings=tuple(f for f in source.findings if f.code not in alignment.CURED_IN_DRAFT),
+        recipes={**source.recipes, **{name: source.recipes[name].then(resize) for name in names}},
         config_updates={"vocab_size": rows, **config_updates},
         generation_updates=generation_updates,
-        changes=changes,
-        cured=alignment.CURED_IN_DRAFT,
-    )
+    ).noting((), changes, [target.checkpoint.store])
 
 
 def _settings(model: PartialModel) -> dict[str, Any]:
@@ -82,12 +63,8 @@ def _tokenizer(pair: Pair) -> Tokenizer:
     options = {**draft.model_options}
     if (unknown := draft.vocab.get(options.get("unk_token") or "")) is not None:
         options["unk_token"] = pair.sides[0].texts[unknown]
-    return replace(
-        target,
-        model_options=options,
-        normalizer=draft.normalizer,
-        pre_tokenizer=draft.pre_tokenizer,
-    )
+    encoding = replace(target, normalizer=draft.normalizer, pre_tokenizer=draft.pre_tokenizer)
+    return replace(encoding, model_options=options)
 
 
 def _id_updates(
@@ -145,12 +122,9 @@ def _token_changes(pair: Pair, kept: int) -> Iterator[Change]:
     relabelled = [id for id in pair.changed_ids if id < kept and id in target.texts]
     removed = {str(id): draft.texts[id] for id in pair.changed_ids if id not in target.texts}
     if relabelled:
-        yield Change(
-            "align_tokens",
-            f"Gave {count(len(relabelled), 'special id')} the target's text; their rows are "
-            "unchanged",
-            {alignment.RELABELLED: relabelled},
-        )
+        description = f"Gave {count(len(relabelled), 'special id')} the target's text"
+        description += "; their rows are unchanged"
+        yield Change("align_tokens", description, {alignment.RELABELLED: relabelled})
     if removed:
         description = f"Removed {count(len(removed), 'added token')} that the target lacks"
         yield Change("align_tokens", description, {"removed": removed})

@@ -1,5 +1,6 @@
-"""Reading a PEFT LoRA adapter, and matching it with its base model's tensors."""
+"""`convert --adapter_path`: merging a LoRA adapter into its base model's tensors."""
 
+import functools
 import math
 import re
 from collections import defaultdict
@@ -7,31 +8,24 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from draftdock.converter import rules
-from draftdock.converter.recipes import LowRank, Recipe
+from draftdock.converter.adapter import Adapter, open_adapter
+from draftdock.converter.recipes import Recipe, Rows, Transform
+from draftdock.converter.source import Source
+from draftdock.converter.transforms.vocabulary import column_sums
 from draftdock.families.base import Architecture
 from draftdock.families.names import standard_name
-from draftdock.findings.finding import DraftdockError, Finding
-from draftdock.findings.wording import quote, some
-from draftdock.storage import Location, Store, open_store
-from draftdock.storage.local import refuse_dangling
-from draftdock.storage.side_files import read_object
-from draftdock.weights.discovery import read_weights_file
-from draftdock.weights.tensors import FLOAT_DTYPES, TensorMeta
+from draftdock.findings.finding import Finding
+from draftdock.findings.wording import count, quote, some
+from draftdock.model.manifest import Change
+from draftdock.storage import Location, Store
+from draftdock.tokenizer.read import read_tokenizer
+from draftdock.weights.filenames import ADAPTER_CONFIG
+from draftdock.weights.tensors import Extent, TensorMeta
+from draftdock.weights.values import Array, as_float32, read_float32
 
-ADAPTER_CONFIG = "adapter_config.json"
-_WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
-# Options that are implemented, or that cannot change the merge. Any other that is set is refused.
-_KNOWN_OPTIONS = {
-    *("r", "lora_alpha", "rank_pattern", "alpha_pattern", "use_rslora", "use_dora", "bias"),
-    *("lora_bias", "modules_to_save", "target_modules", "exclude_modules", "init_lora_weights"),
-    *("layers_to_transform", "layers_pattern", "ensure_weight_tying", "modules_to_tie"),
-    *("target_modules_to_tie", "peft_type", "task_type", "peft_version", "auto_mapping"),
-    *("base_model_name_or_path", "revision", "inference_mode", "lora_dropout", "runtime_config"),
-    *("megatron_core", "qalora_group_size", "eva_config", "merge_weights"),
-}
-# The others (PiSSA, OLoRA, LoftQ…) change the base's weights, which the adapter does not hold.
-_PLAIN_STARTS = (True, False, None, "gaussian", "eva", "orthogonal")
 _PART = re.compile(
     r"(?P<module>.+)\.lora_(?P<part>A|B|embedding_A|embedding_B|magnitude_vector)"
     r"(\.default)?(\.weight|(?P<bias>\.bias))?"
@@ -40,45 +34,92 @@ _WRAPPER = re.compile(r"\.(base_layer|modules_to_save(\.default)?)(?=\.)")
 
 
 @dataclass(frozen=True)
-class Adapter:
+class LowRank(Transform):
+    """Adds scale * B @ A, or its transpose for an embedding. To a bias it adds scale * B."""
+
     store: Store
-    settings: Mapping[str, Any]
-    file: str
-    tensors: Mapping[str, TensorMeta]
+    a: TensorMeta
+    b: TensorMeta
+    scale: float
+    embedding: bool = False
+    magnitude: TensorMeta | None = None  # DoRA
+    rounds = True
 
-    def refusal(self, message: str) -> DraftdockError:
-        return rules.BAD_ADAPTER.error(self.store.path(self.file), message)
+    def inputs(self) -> list[tuple[Store, TensorMeta]]:
+        return [(self.store, tensor) for tensor in (self.a, self.b, self.magnitude) if tensor]
+
+    def identity(self) -> Mapping[str, object]:
+        fields = {"a": self.a, "b": self.b, "scale": self.scale, "embedding": self.embedding}
+        key = "added_bias" if len(self.b.shape) == 1 else "update"
+        return {key: ("LowRank", fields | {"magnitude": self.magnitude})}
+
+    def reader(self, before: Recipe, start: int, stop: int) -> Rows:
+        base, (left, right) = before.reader(start, stop), self._factors(start, stop)
+        magnitude = self._whole(self.magnitude) if self.magnitude else None
+
+        def read(first: int, last: int) -> Array:
+            rows = as_float32(base(first, last))
+            with np.errstate(all="ignore"):  # the result is scanned, which names the position
+                delta = left[first - start : last - start] @ right
+                delta *= self.scale
+                rows += delta
+                if magnitude is not None and self.embedding:
+                    rows *= magnitude[:, 0] / _norms(before.then(replace(self, magnitude=None)))
+                elif magnitude is not None:
+                    rows *= magnitude[first:last] / np.linalg.norm(rows, axis=1, keepdims=True)
+            return rows
+
+        return read
+
+    def _whole(self, tensor: TensorMeta) -> Array:
+        return read_float32(self.store, tensor, 0, tensor.shape[0])
+
+    def _factors(self, start: int, stop: int) -> tuple[Array, Array]:
+        """Two matrices whose product is these rows of the update."""
+        store, a, b = self.store, self.a, self.b
+        if not self.embedding:
+            right = self._whole(a) if len(b.shape) == 2 else np.ones((1, 1), np.float32)
+            return read_float32(store, b, start, stop), right
+        if a.extents[0].strides:
+            return self._whole(a)[:, start:stop].T, self._whole(b).T
+        # An embedding's A has a column for each token. As a vector, just these can be read.
+        vector = Extent(a.file, a.extents[0].offset, (a.elements,))
+        flat = replace(a, shape=vector.shape, extents=(vector,))
+        starts = range(0, a.elements, a.shape[1])
+        columns = [read_float32(store, flat, row + start, row + stop) for row in starts]
+        return np.hstack(columns), self._whole(b).T
 
 
-def open_adapter(location: Location) -> Adapter:
-    store = open_store(location)
-    refuse_dangling(store, (ADAPTER_CONFIG, *_WEIGHTS))
-    chosen = [store.chosen_file] if store.chosen_file not in (None, ADAPTER_CONFIG) else []
-    file = next((name for name in (*chosen, *_WEIGHTS) if name in store.files), None)
-    if file is None or ADAPTER_CONFIG not in store.files:
-        raise rules.BAD_ADAPTER.error(
-            store.location,
-            f"The folder has no {ADAPTER_CONFIG if file else _WEIGHTS[0]}",
-            hint="Give the folder that PEFT's save_pretrained wrote.",
-        )
-    settings = read_object(store, ADAPTER_CONFIG)
-    refused = [key for key, value in settings.items() if value and key not in _KNOWN_OPTIONS]
-    if settings.get("peft_type", "LORA") != "LORA":
-        refused = [f"peft_type {settings['peft_type']}"]
-    if settings.get("init_lora_weights") not in _PLAIN_STARTS:
-        refused.append(f"init_lora_weights {settings['init_lora_weights']}")
-    if refused:
-        message = f"The adapter uses what is not implemented: {some(refused, 6)}"
-        raise rules.ADAPTER_OPTION.error(store.path(ADAPTER_CONFIG), message, options=refused)
-    adapter = Adapter(store, settings, file, read_weights_file(store, file).tensors)
-    if empty := [name for name, tensor in adapter.tensors.items() if not tensor.elements]:
-        raise adapter.refusal(f"Saved from ZeRO-3 or FSDP without gathering: {some(empty)}")
-    if odd := [name for name, t in adapter.tensors.items() if t.dtype not in FLOAT_DTYPES]:
-        raise adapter.refusal(f"Not floating point: {some(odd)}")
-    return adapter
+@functools.lru_cache(maxsize=4)
+def _norms(embedding: Recipe) -> Array:
+    """DoRA normalises each column of an embedding over all its tokens."""
+    return np.sqrt(column_sums(embedding, embedding.shape[0], np.square)).astype(np.float32)
 
 
-def merge(
+def merge_adapter(source: Source, path: Location, own_tokenizer: bool) -> Source:
+    """The source with an adapter merged, and with its tokenizer unless `own_tokenizer`."""
+    model, adapter = source.model, open_adapter(path)
+    recipes, findings = _merge(source.recipes, adapter, model.architecture, model.config.tied)
+    updated = sum(bool(r.transforms) and len(r.shape) > 1 for r in recipes.values())
+    replaced = [name for name, recipe in recipes.items() if recipe.store is adapter.store]
+    description = f"Merged a LoRA adapter into {count(updated, 'tensor')}, in float32"
+    description += f", and took {count(len(replaced), 'tensor')} whole from it" if replaced else ""
+    changes = [Change("merge_adapter", description, {"replaced": replaced})]
+    model = replace(
+        model,
+        config=replace(model.config, vocab_size=recipes[model.architecture.embedding].shape[0]),
+        tensors={name: recipe.source for name, recipe in recipes.items()},
+        expected={name: recipe.shape for name, recipe in recipes.items()},
+    )
+    # A trainer saves the fine-tune's added tokens and chat template beside the adapter.
+    model_type = model.config.model_type
+    if not own_tokenizer and (trained := read_tokenizer(adapter.store, model_type=model_type)):
+        changes.append(Change("tokenizer", "Took the tokenizer that was saved with the adapter"))
+        model = model.with_tokenizer(trained)
+    return replace(source, model=model, recipes=recipes).noting(findings, changes, [adapter.store])
+
+
+def _merge(
     recipes: Mapping[str, Recipe], adapter: Adapter, architecture: Architecture, tied: bool
 ) -> tuple[dict[str, Recipe], list[Finding]]:
     """The recipes with the adapter in them. A saved embedding may have grown the vocabulary."""
@@ -103,7 +144,7 @@ def merge(
         if len(tensor.shape) != len(wanted) or tensor.shape[skip:] != wanted[skip:]:
             message = f"{name} has shape {list(tensor.shape)}, but the base's is {list(wanted)}"
             raise adapter.refusal(message)
-        merged[standard] = Recipe(standard, tensor.shape, adapter.store, tensor)
+        merged[standard] = Recipe(standard, adapter.store, tensor)
     if not parts:
         raise adapter.refusal("The adapter has no LoRA tensors")
     _require_every_target(
@@ -121,12 +162,12 @@ def merge(
 
     for name, tensors in parts.items():
         update = _low_rank(adapter, modules[name], tensors, merged[name])
-        merged[name] = replace(merged[name], update=update)
+        merged[name] = merged[name].then(update)
         if bias := tensors.get("B.bias"):
             bias_name = name.removesuffix("weight") + "bias"
             if bias_name not in merged or bias.shape != merged[bias_name].shape:
                 raise adapter.refusal(f"lora_bias needs {bias_name}, which the base lacks")
-            merged[bias_name] = replace(merged[bias_name], added_bias=replace(update, b=bias))
+            merged[bias_name] = merged[bias_name].then(replace(update, b=bias))
 
     findings = []
     adapted = [name for name in (embedding, head) if name in parts]

@@ -1,0 +1,53 @@
+"""Giving the embedding and the head more or fewer rows."""
+
+import functools
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from draftdock.converter.recipes import FLOAT_ELEMENTS, Recipe, Rows, Transform
+from draftdock.weights.tensors import Shape
+from draftdock.weights.values import Array, as_float32, row_ranges
+
+
+@dataclass(frozen=True)
+class ResizeRows(Transform):
+    """New rows are the tokens' mean, so their logit never wins. With zeros it could."""
+
+    rows: int
+    token_rows: int  # the first so many rows belong to tokens
+
+    def shape(self, before: Shape) -> Shape:
+        return (self.rows, *before[1:])
+
+    def identity(self) -> Mapping[str, object]:
+        return {"mean_of_rows": self.token_rows}
+
+    def reader(self, before: Recipe, start: int, stop: int) -> Rows:
+        stored = before.shape[0]
+        kept = before.reader(min(start, stored - 1), min(stop, stored))
+
+        def read(first: int, last: int) -> Array:
+            if last <= stored:
+                return kept(first, last)
+            new = np.tile(_mean_row(before, self.token_rows), (last - max(first, stored), 1))
+            return new if first >= stored else np.vstack([as_float32(kept(first, stored)), new])
+
+        return read
+
+
+def column_sums(recipe: Recipe, rows: int, term: Callable[[Array], Array]) -> Array:
+    """The float64 sum of `term` over a matrix's first rows, which takes a pass of its own."""
+    total = np.zeros(recipe.shape[1], np.float64)
+    for start, stop in row_ranges(0, rows, len(total), 64 * FLOAT_ELEMENTS):
+        read = recipe.reader(start, stop)
+        for first, last in row_ranges(start, stop, len(total), FLOAT_ELEMENTS):
+            with np.errstate(all="ignore"):
+                total += term(as_float32(read(first, last))).sum(axis=0, dtype=np.float64)
+    return total
+
+
+@functools.lru_cache(maxsize=4)
+def _mean_row(recipe: Recipe, rows: int) -> Array:
+    return (column_sums(recipe, rows, lambda chunk: chunk) / rows).astype(np.float32)
