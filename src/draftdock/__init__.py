@@ -10,7 +10,7 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from draftdock.bundle.register import NewModel as NewModel
-    from draftdock.commands.bundle.lint_checkpoints import lint_bundles as lint_bundles
+    from draftdock.commands.bundle.lint import lint_bundles as lint_bundles
     from draftdock.commands.bundle.pairs import bundle_pairs as bundle_pairs
     from draftdock.commands.bundle.set_checkpoint import set_checkpoint as set_checkpoint
     from draftdock.commands.bundle.status import bundle_status as bundle_status
@@ -38,7 +38,7 @@ _MODULES = {
     "inspect_checkpoint": "commands.inspect",
     "estimate_speedup": "estimate.run",
     "upload": "publish.upload",
-    "lint_bundles": "commands.bundle.lint_checkpoints",
+    "lint_bundles": "commands.bundle.lint",
     "bundle_pairs": "commands.bundle.pairs",
     "set_checkpoint": "commands.bundle.set_checkpoint",
     "bundle_status": "commands.bundle.status",

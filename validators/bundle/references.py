@@ -1,53 +1,89 @@
 """The rules that need the Models and ModelProfiles that a bundle refers to."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
-from draftdock.bundle import rules
-from draftdock.bundle.resources import Catalog, versions
-from draftdock.bundle.spec import ROLES, TIER, Bundle, ModelConfig, Pair
+from draftdock.bundle.catalog import versions
+from draftdock.bundle.resolved import Resolved
+from draftdock.bundle.spec import ROLES, TIER, Bundle, ModelConfig
 from draftdock.findings.checks import Check, Skip
-from draftdock.findings.finding import Finding
+from draftdock.findings.finding import Finding, Rule
 from draftdock.findings.wording import count, quote, some
 from draftdock.kube import profiles
-from draftdock.kube.names import is_resource_name
-from draftdock.kube.profiles import Profile, Slot
-from draftdock.validators.bundle.checks import check_expert_names, did_you_mean, well_formed
+from draftdock.kube.names import did_you_mean, is_resource_name
+from draftdock.kube.profiles import Profile
+from draftdock.validators.bundle.entries import tier_hint
 
-_ASK = "pass --resources or --cluster"
+BAD_EXPERTS = Rule(
+    "BND019",
+    "error",
+    "experts lists sequence-length tiers that the target has",
+    why="The pair applies only to the listed tiers, so a wrong one turns speculation off.",
+    fix="List tiers such as [8k, 16k], or remove experts to pair every tier.",
+)
+MODEL_MISSING = Rule(
+    "BND030",
+    "error",
+    "Every model is a Model resource",
+    why="The operator takes the checkpoint and the tokenizer from the Model of that name.",
+    fix="Use a name from `kubectl get models`, or add the Model: bundle set-checkpoint --register",
+)
+SERVING_NAME = Rule(
+    "BND031",
+    "error",
+    "No serving name stands for a resource name",
+    why="Requests use a Model's spec.name or an alias. Bundles use its metadata.name.",
+    fix="Use the Model's metadata.name.",
+)
+VERSION_MISSING = Rule(
+    "BND032",
+    "error",
+    "The Model has the architecture and the version that are named",
+    why="They select one entry of the Model's spec.checkpoints.",
+    fix="Name one that exists, or leave the version out to get the highest.",
+)
+PROFILE_MISSING = Rule(
+    "BND033",
+    "error",
+    "Every profile is a ModelProfile resource",
+    why="Without the profile there is no compiled program to run the model.",
+    fix="Use a name from: kubectl get modelprofiles",
+)
+NOT_SPECULATIVE = Rule(
+    "BND034",
+    "error",
+    "The target's profile has the speculative_decoding feature",
+    why="Only such a profile is compiled to verify a draft's tokens.",
+    fix="Choose a profile that `draftdock bundle pairs` lists as supporting it.",
+)
+COVERAGE = Rule(
+    "BND035",
+    "warning",
+    "The draft covers the target's sequence lengths and batch sizes",
+    why="Under the earlier Bundle format each speculative configuration needed a draft "
+    "configuration of the same length and batch size. That may still hold, so a gap is a warning.",
+    fix="Narrow the pair's experts or the target's batchingConfig, or change the draft's profile.",
+)
+OTHER_ARCH = Rule(
+    "BND036",
+    "warning",
+    "The profile is for the model's architecture",
+    why="A profile's model_arch should be a key of the Model's spec.checkpoints. The operator "
+    "does not compare a checkpoint with its profile.",
+    fix="Choose a profile of the model's architecture.",
+)
+BATCHING_MISSING = Rule(
+    "BND037",
+    "warning",
+    "The profile offers what batchingConfig asks for",
+    why="A bundle can only load the configurations that were compiled for the profile.",
+    fix="Choose among the profile's batching configs, tiers and batch sizes.",
+)
 
 
-@dataclass(frozen=True)
-class Resolved:
-    """A bundle, with what is known of the namespace that it goes to."""
-
-    bundle: Bundle
-    catalog: Catalog
-
-    def profile(self, config: ModelConfig) -> Profile | None:
-        if named := self.catalog.profiles.get(config.profile):
-            return profiles.parse_profile(named.node.data)
-        inline = config.node.get("profileDefinition").data
-        if inline and isinstance(inline, dict):
-            return profiles.parse_profile(inline, "profileDefinition")
-        return None
-
-    def loaded(self, config: ModelConfig) -> frozenset[Slot]:
-        """The tiers and batch sizes that the entry may load; empty if that is not known."""
-        profile = self.profile(config) or Profile("")
-        return profiles.slots(profile, config.node.get("batchingConfig").data or None)
-
-    def whole_pairs(self) -> Iterator[tuple[Pair, ModelConfig, ModelConfig]]:
-        """Each pair with its draft and its target, where both are in modelConfigs."""
-        for pair in self.bundle.pairs:
-            draft, target = (self.bundle.by_name.get(pair.name(role)) for role in ROLES)
-            if draft and target:
-                yield pair, draft, target
-
-    def require(self, kind: str) -> None:
-        if kind not in self.catalog.listed:
-            given = f"the resources have no {kind}" if self.catalog.listed else _ASK
-            raise Skip(given)
+def _require(resolved: Resolved, kind: str) -> None:
+    listed = resolved.catalog.listed
+    if kind not in listed:
+        raise Skip(f"the resources have no {kind}" if listed else "pass --resources or --cluster")
 
 
 def check_models(resolved: Resolved) -> Iterator[Finding]:
@@ -56,17 +92,17 @@ def check_models(resolved: Resolved) -> Iterator[Finding]:
     for config in bundle.configs:
         at, model = config.node.get("model"), catalog.models.get(config.name)
         if model:
-            if config.suffixes and well_formed(config) and not config.candidates(model):
+            if config.suffixes and config.well_formed and not config.candidates(model):
                 known = [f"{config.name}:{v.arch}:{v.version}" for v in versions(model)]
                 wanted = quote(":".join(config.suffixes))
                 message = f"The Model {config.name} has no architecture or version {wanted}"
                 hint = f"It has {some(known, 6) or 'no checkpoints'}."
-                yield bundle.finding(rules.VERSION_MISSING, at, message, hint=hint, known=known)
+                yield bundle.finding(VERSION_MISSING, at, message, hint=hint, known=known)
         elif "Model" in catalog.listed and config.name and not catalog.served_as(config.name):
             message = f"There is no Model named {quote(config.name)}"
-            hint = did_you_mean(config.name, catalog.models) + rules.MODEL_MISSING.fix
-            yield bundle.finding(rules.MODEL_MISSING, at, message, hint=hint, model=config.name)
-    resolved.require("Model")
+            hint = did_you_mean(config.name, catalog.models) + MODEL_MISSING.fix
+            yield bundle.finding(MODEL_MISSING, at, message, hint=hint, model=config.name)
+    _require(resolved, "Model")
 
 
 def _serving_names(resolved: Resolved) -> Iterator[Finding]:
@@ -79,19 +115,19 @@ def _serving_names(resolved: Resolved) -> Iterator[Finding]:
         if absent and name not in catalog.models and (model := catalog.served_as(name)):
             message = f"{quote(name)} is the serving name of the Model {model.name}"
             hint = f"Write {model.name}."
-            yield bundle.finding(rules.SERVING_NAME, at, message, hint=hint, model=model.name)
+            yield bundle.finding(SERVING_NAME, at, message, hint=hint, model=model.name)
 
 
 def check_profiles_exist(resolved: Resolved) -> Iterator[Finding]:
-    resolved.require("ModelProfile")
+    _require(resolved, "ModelProfile")
     known = resolved.catalog.profiles
     for config in resolved.bundle.configs:
         if is_resource_name(config.profile) and config.profile not in known:
             yield resolved.bundle.finding(
-                rules.PROFILE_MISSING,
+                PROFILE_MISSING,
                 config.node.get("profile"),
                 f"There is no ModelProfile named {quote(config.profile)}",
-                hint=did_you_mean(config.profile, known) + rules.PROFILE_MISSING.fix,
+                hint=did_you_mean(config.profile, known) + PROFILE_MISSING.fix,
                 profile=config.profile,
             )
 
@@ -103,7 +139,7 @@ def _each_profile(
     found = [(config, resolved.profile(config)) for config in configs]
     yield from ((config, profile) for config, profile in found if profile)
     if unknown := [config.name for config, profile in found if not profile]:
-        resolved.require("ModelProfile")
+        _require(resolved, "ModelProfile")
         raise Skip(f"the profile of {some(unknown)} is not known")
 
 
@@ -115,7 +151,7 @@ def check_speculative(resolved: Resolved) -> Iterator[Finding]:
             )
             able = [p.name for p in others if p.speculative and p.model_arch == profile.model_arch]
             yield resolved.bundle.finding(
-                rules.NOT_SPECULATIVE,
+                NOT_SPECULATIVE,
                 config.node.get("profile"),
                 f"The target's profile {profile.name} lacks the speculative_decoding feature",
                 hint=f"For the same architecture, these have it: {some(able, 5)}."
@@ -134,12 +170,12 @@ def check_architectures(resolved: Resolved) -> Iterator[Finding]:
                 f"The profile {profile.name} is for {profile.model_arch}, "
                 f"but {config.reference} has checkpoints for {some(archs)}"
             )
-            yield resolved.bundle.finding(rules.OTHER_ARCH, config.node.get("profile"), message)
-    resolved.require("Model")
+            yield resolved.bundle.finding(OTHER_ARCH, config.node.get("profile"), message)
+    _require(resolved, "Model")
 
 
 def check_batching_offered(resolved: Resolved) -> Iterator[Finding]:
-    bundle, rule = resolved.bundle, rules.BATCHING_MISSING
+    bundle, rule = resolved.bundle, BATCHING_MISSING
     choosing = [config for config in bundle.configs if config.node.get("batchingConfig").data]
     for config, profile in _each_profile(resolved, choosing):
         at, offered = config.node.get("batchingConfig"), profiles.slots(profile)
@@ -148,20 +184,16 @@ def check_batching_offered(resolved: Resolved) -> Iterator[Finding]:
             if at.text not in names:
                 message = f"The profile {profile.name} has no batching config {quote(at.text)}"
                 yield bundle.finding(rule, at, message, hint=f"It has {some(names, 8) or 'none'}.")
-        elif lacking := [slot for slot in resolved.loaded(config) if not _offers(offered, slot)]:
-            message = f"The profile {profile.name} lacks {profiles.describe_slots(lacking)}"
-            yield bundle.finding(
-                rule, at, message, hint=f"It has {profiles.describe_slots(offered)}."
-            )
-
-
-def _offers(offered: frozenset[Slot], slot: Slot) -> bool:
-    sizes = {other.batch_size for other in offered if other.tier == slot.tier}
-    return not offered or bool(sizes and (None in (*sizes, slot.batch_size) or slot in offered))
+        elif offered:
+            lacking = [s for s in resolved.loaded(config) if not profiles.offers(offered, s)]
+            if lacking:
+                message = f"The profile {profile.name} lacks {profiles.describe_slots(lacking)}"
+                hint = f"It has {profiles.describe_slots(offered)}."
+                yield bundle.finding(rule, at, message, hint=hint)
 
 
 def check_experts(resolved: Resolved) -> Iterator[Finding]:
-    yield from check_expert_names(resolved.bundle)
+    yield from _expert_names(resolved.bundle)
     unknown = []
     for pair, _, target in resolved.whole_pairs():
         tiers = list(dict.fromkeys(s.tier for s in profiles.in_order(resolved.loaded(target))))
@@ -171,10 +203,30 @@ def check_experts(resolved: Resolved) -> Iterator[Finding]:
             if tiers and TIER.fullmatch(tier) and profiles.parse_tier(tier) not in tiers:
                 message = f"The target {target.name} has no tier {tier}"
                 hint = f"Its tiers are {', '.join(map(profiles.tier_name, tiers))}."
-                yield resolved.bundle.finding(rules.BAD_EXPERTS, item, message, hint=hint)
+                yield resolved.bundle.finding(BAD_EXPERTS, item, message, hint=hint)
     if unknown:
-        resolved.require("ModelProfile")
+        _require(resolved, "ModelProfile")
         raise Skip(f"the tiers of {some(unknown)} are not known")
+
+
+def _expert_names(bundle: Bundle) -> Iterator[Finding]:
+    rule = BAD_EXPERTS
+    for pair in bundle.pairs:
+        experts, seen = pair.node.get("experts"), set()
+        if experts.data == []:
+            message = "experts is empty, which may mean every tier or none"
+            yield bundle.finding(rule, experts, message, severity="warning")
+        for tier, item in zip(pair.experts, experts.items, strict=True):
+            if not TIER.fullmatch(tier):
+                message = f"The expert {quote(tier)} is not a sequence-length tier"
+                yield bundle.finding(rule, item, message, hint=tier_hint(tier))
+            elif not item.text:
+                message, hint = f"The expert {tier} is a number, not text", f'Write "{tier}".'
+                yield bundle.finding(rule, item, message, hint=hint, severity="warning")
+            elif tier in seen:
+                message, hint = f"The expert {tier} is listed twice", "Remove one."
+                yield bundle.finding(rule, item, message, hint=hint, severity="warning")
+            seen.add(tier)
 
 
 def check_coverage(resolved: Resolved) -> Iterator[Finding]:
@@ -200,18 +252,18 @@ def check_coverage(resolved: Resolved) -> Iterator[Finding]:
                 {"tier": profiles.tier_name(slot.tier), "batch_size": slot.batch_size}
                 for slot in covered.missing
             ]
-            yield resolved.bundle.finding(rules.COVERAGE, pair.node, message, missing=missing)
+            yield resolved.bundle.finding(COVERAGE, pair.node, message, missing=missing)
     if unknown:
-        resolved.require("ModelProfile")
+        _require(resolved, "ModelProfile")
         raise Skip(f"the tiers of {some(unknown)} or of its draft are not known")
 
 
 CHECKS: tuple[Check[Resolved], ...] = (
-    Check(check_experts, (rules.BAD_EXPERTS,)),
-    Check(check_models, (rules.MODEL_MISSING, rules.SERVING_NAME, rules.VERSION_MISSING)),
-    Check(check_profiles_exist, (rules.PROFILE_MISSING,)),
-    Check(check_speculative, (rules.NOT_SPECULATIVE,)),
-    Check(check_coverage, (rules.COVERAGE,)),
-    Check(check_architectures, (rules.OTHER_ARCH,)),
-    Check(check_batching_offered, (rules.BATCHING_MISSING,)),
+    Check(check_experts, (BAD_EXPERTS,)),
+    Check(check_models, (MODEL_MISSING, SERVING_NAME, VERSION_MISSING)),
+    Check(check_profiles_exist, (PROFILE_MISSING,)),
+    Check(check_speculative, (NOT_SPECULATIVE,)),
+    Check(check_coverage, (COVERAGE,)),
+    Check(check_architectures, (OTHER_ARCH,)),
+    Check(check_batching_offered, (BATCHING_MISSING,)),
 )

@@ -7,9 +7,26 @@ from typing import Any
 from draftdock.bundle import rules
 from draftdock.bundle.spec import Bundle
 from draftdock.findings.checks import Check
-from draftdock.findings.finding import Finding
+from draftdock.findings.finding import Finding, Rule
 from draftdock.findings.wording import quote
 from draftdock.kube.documents import Node
+
+WRONG_KEY = Rule(
+    "BND007",
+    "error",
+    "No key is misspelt or misplaced",
+    why="The API server refuses such a key or drops it. A dropped override means that the stock "
+    "checkpoint is served, with no sign of it.",
+    fix="Rename or move the key.",
+)
+UNKNOWN_KEY = Rule(
+    "BND008",
+    "warning",
+    "Every key is a known one",
+    why="No schema of the resource is public, so an unknown key may be a mistake or newer than "
+    "draftdock. Edits keep it.",
+    fix="Check the key with: kubectl explain modelbundle.spec --recursive",
+)
 
 # A dict is a mapping with known keys, a list holds its items' shape, and a type is itself.
 # `object` is anything: another rule judges it, or its form is not public.
@@ -115,17 +132,17 @@ def _stray(bundle: Bundle, key: str, at: Node, shape: dict[str, Any], path: str)
         message = f"The key {quote(key)} does not belong {where}"
         hint = f"Move it under {home}{renamed}."
         return bundle.finding(
-            rules.WRONG_KEY, at, message, hint=hint, key=key, nearest=elsewhere, belongs=home
+            WRONG_KEY, at, message, hint=hint, key=key, nearest=elsewhere, belongs=home
         )
     if likeness >= _SURELY_MISSPELT:
         message = f"The key {quote(key)} {where} is a misspelling of {near}"
         hint = f"Write {near}."
-        return bundle.finding(rules.WRONG_KEY, at, message, hint=hint, key=key, nearest=near)
+        return bundle.finding(WRONG_KEY, at, message, hint=hint, key=key, nearest=near)
     message = f"The key {quote(key)} {where} is not a known one"
     if likeness >= _PERHAPS_MISSPELT:
         hint = f"Did you mean {near}?"
-        return bundle.finding(rules.UNKNOWN_KEY, at, message, hint=hint, key=key, nearest=near)
-    return bundle.finding(rules.UNKNOWN_KEY, at, message, key=key, nearest=None)
+        return bundle.finding(UNKNOWN_KEY, at, message, hint=hint, key=key, nearest=near)
+    return bundle.finding(UNKNOWN_KEY, at, message, key=key, nearest=None)
 
 
 def _closest(key: str, known: dict[str, Any]) -> tuple[str, float]:
@@ -158,4 +175,4 @@ def _type_hint(node: Node, expected: type) -> str | None:
     return None
 
 
-CHECKS = (Check(check_keys, (rules.BAD_VALUE, rules.WRONG_KEY, rules.UNKNOWN_KEY)),)
+CHECKS = (Check(check_keys, (rules.BAD_VALUE, WRONG_KEY, UNKNOWN_KEY)),)

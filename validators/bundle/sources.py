@@ -3,13 +3,35 @@
 import re
 from collections.abc import Iterator
 
-from draftdock.bundle import rules
-from draftdock.findings.finding import Finding
+from draftdock.findings.finding import Finding, Rule
 from draftdock.findings.wording import nearest, quote
 from draftdock.kube.documents import Node
 
+BAD_SOURCE = Rule(
+    "BND021",
+    "error",
+    "A checkpoint's source is a folder that the platform can address",
+    why="The cluster reads gs:// and nfs:// folders. It sees neither your disk nor the Hub.",
+    fix="Use the source: value that draftdock upload prints.",
+)
+PLACEHOLDER = Rule(
+    "BND022",
+    "error",
+    "No placeholder is left",
+    why="kubectl substitutes nothing, so the platform would take <BUCKET_NAME> literally.",
+    fix="Replace it with the real value.",
+)
+BAD_CHECKPOINT_STATUS = Rule(
+    "BND023",
+    "error",
+    "checkpoint_status is stable or preview",
+    why="These are the values seen in the platform's resources. A misspelling of one is an "
+    "error; an absent or unknown value is a warning.",
+    fix="Write `checkpoint_status: stable` beside source.",
+)
+
 STATUSES = ("stable", "preview")
-RULES = (rules.BAD_SOURCE, rules.PLACEHOLDER, rules.BAD_CHECKPOINT_STATUS)
+RULES = (BAD_SOURCE, PLACEHOLDER, BAD_CHECKPOINT_STATUS)
 
 _PLACEHOLDER = re.compile(r"<[^<>]{1,80}>|\$\{[^{}]{1,80}\}|\$\(?[A-Za-z_]\w*\)?|\{\{.{0,80}?\}\}")
 _BUCKET = re.compile(r"[a-z0-9][a-z0-9._-]{1,220}[a-z0-9]")
@@ -21,6 +43,7 @@ _FILE_ENDINGS = (".safetensors", ".safetensors.index.json", "/config.json", ".bi
 
 
 def placeholder(text: str) -> str | None:
+    """The first template placeholder in a text, such as <BUCKET_NAME>."""
     match = _PLACEHOLDER.search(text)
     return match[0] if match else None
 
@@ -32,10 +55,10 @@ def check_checkpoint(subject: str, checkpoint: Node, whose: str) -> Iterator[Fin
         return
     if left := placeholder(source.text):
         message = f"The source of {whose} still has the placeholder {left}"
-        yield rules.PLACEHOLDER.finding(subject, message, line=source.line, placeholder=left)
+        yield PLACEHOLDER.finding(subject, message, line=source.line, placeholder=left)
     elif problem := address_problem(source.text):
         message = f"The source of {whose}, {quote(source.text, 200)}, {problem[0]}"
-        yield rules.BAD_SOURCE.finding(subject, message, hint=problem[1], line=source.line)
+        yield BAD_SOURCE.finding(subject, message, hint=problem[1], line=source.line)
     yield from _check_status(subject, checkpoint.get("checkpoint_status"), whose)
 
 
@@ -65,7 +88,7 @@ def address_problem(source: str) -> tuple[str, str | None] | None:
 
 
 def _check_status(subject: str, status: Node, whose: str) -> Iterator[Finding]:
-    rule = rules.BAD_CHECKPOINT_STATUS
+    rule = BAD_CHECKPOINT_STATUS
     if status.data in (None, ""):
         message = f"The checkpoint of {whose} has no checkpoint_status"
         yield rule.finding(subject, message, severity="warning", line=status.line)

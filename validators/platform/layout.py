@@ -11,10 +11,10 @@ from draftdock.findings.finding import Finding, Rule
 from draftdock.findings.wording import command, count, some
 from draftdock.model.model import ModelWeights, PartialModel, needs_weights
 from draftdock.storage import Store, is_remote
-from draftdock.weights.filenames import STANDARD_WEIGHTS
+from draftdock.weights import filenames as files
 from draftdock.weights.tensors import FLOAT_DTYPES
 
-_LOADED_JSON = ("config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json")
+_LOADED_JSON = (files.CONFIG, files.GENERATION_CONFIG, files.TOKENIZER_JSON, files.TOKENIZER_CONFIG)
 _CONVERT = "Run draftdock convert on the checkpoint."
 TIED_HEAD = Rule(
     "LAY001",
@@ -70,7 +70,7 @@ OTHER_SETTINGS = Rule(
 
 
 def check_layout(model: PartialModel, scope: str, *, required: bool = True) -> Results:
-    """With `required` off, the findings only inform."""
+    """Run the layout rules. With `required` off, their findings only inform."""
     source = model.location
     output = model.checkpoint.store.location.rstrip("/")
     output = output.rpartition("/")[2].partition("@")[0] if is_remote(source) else output
@@ -121,7 +121,7 @@ def _files(model: ModelWeights) -> Iterator[Finding]:
     weights, store = model.checkpoint.weights, model.checkpoint.store
     if not weights.names:
         raise Skip("no weights could be read")
-    standard = {name for name in store.files if STANDARD_WEIGHTS.holds(name)}
+    standard = {name for name in store.files if files.STANDARD_WEIGHTS.holds(name)}
     if weights.format == "pytorch":
         problem = "The weights are a PyTorch pickle"
     elif not standard & {*weights.names, weights.index} and weights.complete:
@@ -159,7 +159,7 @@ def _settings(model: ModelWeights) -> Iterator[Finding]:
         problems.append("the config has a quantization_config")
     if any(f.metadata is not None and "format" not in f.metadata for f in checkpoint.weights.files):
         problems.append('a shard lacks the metadata {"format": "pt"}')
-    if model.tokenizer and "tokenizer.json" not in checkpoint.store.files:
+    if model.tokenizer and files.TOKENIZER_JSON not in checkpoint.store.files:
         problems.append("there is no tokenizer.json")
     names = (*_LOADED_JSON, checkpoint.weights.index or "")
     if marked := [name for name in names if _is_not_plain_utf8(checkpoint.store, name)]:

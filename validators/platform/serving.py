@@ -1,8 +1,9 @@
-"""Rules that judge a pair by the serving metadata, and the length that it is served at."""
+"""Rules that judge a pair by the serving metadata."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Any
 
 from draftdock.families.base import Family
 from draftdock.families.registry import all_families, normal_name
@@ -11,11 +12,10 @@ from draftdock.findings.finding import Finding, Rule
 from draftdock.findings.wording import count, nearest, quote, some
 from draftdock.kube.profiles import SPECULATIVE_DECODING, coverage, describe_slots
 from draftdock.model.model import PartialModel
-from draftdock.serving import rules
+from draftdock.serving import listing, rules
 from draftdock.serving.families import extra_families
-from draftdock.serving.format import FamilyFacts, embedded
+from draftdock.serving.listing import Listing, family_names, known_profiles
 from draftdock.serving.load import Serving
-from draftdock.validators.platform.listing import Listing, family_names, known_profiles
 
 NOT_SERVED = Rule(
     "SRV020",
@@ -70,45 +70,20 @@ OTHER_SERVED = Rule(
 )
 
 
-class ServedLength(NamedTuple):
-    tokens: int | None
-    source: str
+@dataclass(frozen=True, kw_only=True)
+class _Side(Listing):
+    role: str
+    model: PartialModel
 
 
-def served_length(
-    serving: Serving,
-    target: PartialModel,
-    *,
-    max_seq_len: int | None = None,
-    serving_name: str | None = None,
-    target_profile: str | None = None,
-) -> ServedLength:
-    """The length that the draft must reach, and the words that say where it came from."""
-    if max_seq_len:
-        return ServedLength(max_seq_len, "--max_seq_len")
-    side = Listing(serving, "target", target, target_profile)
-    if (profile := side.named_profile) and profile.max_sequence_length:
-        return ServedLength(profile.max_sequence_length, f"the profile {profile.name}")
-    if stated := [each for each in side.served(serving_name) if each.context_length]:
-        # Which of several is meant is unknown, and only the longest cannot pass a short draft.
-        longest = max(stated, key=lambda each: each.context_length or 0)
-        source = f"{longest.name} on the server"
-        if len({each.context_length for each in stated}) > 1:
-            source += f", the longest of {len(stated)} of this size; --serving_name picks one"
-        return ServedLength(longest.context_length, source)
-    own = target.config.context_length if target.config else None
-    limit = side.facts.max_sequence_length
-    if limit and target.family and (own is None or limit.value < own):
-        usual = embedded().families.get(target.family.name, FamilyFacts()).max_sequence_length
-        maximum = "embedded maximum" if limit == usual else "maximum"
-        source = f"the {maximum} for {target.family.name}, from {limit.source}, {limit.date}"
-        return ServedLength(limit.value, source)
-    return ServedLength(own, "the target's config")
+def served_length(serving: Serving, target: PartialModel, **more: Any) -> listing.ServedLength:
+    return listing.served_length(serving, target.family, target.config, **more)
 
 
 def check_listed(serving: Serving, model: PartialModel, scope: str) -> Results:
-    """Is one checkpoint's size in the metadata?"""
-    return run_checks([Check(_listed, (UNLISTED_SIZE,))], Listing(serving, scope, model), scope)
+    """Check that the metadata lists one checkpoint's size."""
+    side = _Side(serving, model.family, role=scope, model=model)
+    return run_checks([Check(_listed, (UNLISTED_SIZE,))], side, scope)
 
 
 def check_serving(
@@ -122,8 +97,8 @@ def check_serving(
     max_seq_len: int | None = None,
 ) -> Results:
     """Every SRV rule on a pair. Builds beyond `max_seq_len` need not be covered."""
-    of_target = Listing(serving, "target", target, target_profile)
-    of_draft = Listing(serving, "draft", draft, draft_profile)
+    of_target = _Side(serving, target.family, target_profile, role="target", model=target)
+    of_draft = _Side(serving, draft.family, draft_profile, role="draft", model=draft)
     each = [Check(_listed, (UNLISTED_SIZE,)), Check(_named, (rules.UNKNOWN_PROFILE, OTHER_PROFILE))]
     target_only = [
         Check(partial(_served, serving_name=serving_name), (NOT_SERVED, OTHER_SERVED)),
@@ -137,7 +112,7 @@ def check_serving(
     )
 
 
-def _listed(side: Listing) -> Iterator[Finding]:
+def _listed(side: _Side) -> Iterator[Finding]:
     model = side.model
     if not model.config:
         raise Skip("it needs the config")
@@ -155,7 +130,7 @@ def _listed(side: Listing) -> Iterator[Finding]:
         yield UNLISTED_SIZE.finding(model.location, message, severity="info")
 
 
-def _served(side: Listing, serving_name: str | None) -> Iterator[Finding]:
+def _served(side: _Side, serving_name: str | None) -> Iterator[Finding]:
     listed = side.serving.metadata.models
     if not listed:
         raise Skip("the serving metadata has no list of models")
@@ -188,7 +163,7 @@ def _family_called(serving: Serving, name: str) -> Family | None:
     return next((family for family in families if key in family_names(serving, family)), None)
 
 
-def _named(side: Listing) -> Iterator[Finding]:
+def _named(side: _Side) -> Iterator[Finding]:
     if not side.profile_name:
         raise Skip(f"no --{side.role}_profile was given")
     if not (profile := side.named_profile):
@@ -209,7 +184,7 @@ def _named(side: Listing) -> Iterator[Finding]:
         yield OTHER_PROFILE.finding(side.model.location, message + actual)
 
 
-def _speculative(target: Listing) -> Iterator[Finding]:
+def _speculative(target: _Side) -> Iterator[Finding]:
     if not (profiles := target.candidates):
         raise Skip("no profile or build of the target is known")
     if any(profile.speculative for profile in profiles):
@@ -228,7 +203,7 @@ def _speculative(target: Listing) -> Iterator[Finding]:
         yield NOT_SPECULATIVE.finding(server, message, severity="info")
 
 
-def _covered(target: Listing, draft: Listing, up_to: int | None) -> Iterator[Finding]:
+def _covered(target: _Side, draft: _Side, up_to: int | None) -> Iterator[Finding]:
     compared = [
         (result, of_target, of_draft)
         for of_target in target.candidates
@@ -250,7 +225,7 @@ def _covered(target: Listing, draft: Listing, up_to: int | None) -> Iterator[Fin
         )
 
 
-def _basis(side: Listing) -> str:
+def _basis(side: _Side) -> str:
     by_profile = side.profile_name or side.site_profiles
     fact = side.serving.metadata.profiles if by_profile else side.facts.configurations
     return f" (from {fact.source}, {fact.date})" if fact else ""

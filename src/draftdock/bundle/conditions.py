@@ -4,8 +4,9 @@ import re
 from dataclasses import dataclass
 from typing import Literal
 
-from draftdock.bundle.resources import Resource
+from draftdock.findings.wording import quote
 from draftdock.kube.documents import Node
+from draftdock.kube.resource import Resource
 
 State = Literal["valid", "invalid", "pending"]
 _BAD = re.compile(r"fail|error|invalid|reject", re.IGNORECASE)
@@ -61,6 +62,7 @@ class Status:
 
 
 def read_status(resource: Resource) -> Status:
+    """A resource's conditions, and the verdict on its current spec."""
     status = resource.node.get("status")
     generation = number(resource.node.get("metadata", "generation"))
     overall = number(status.get("observedGeneration"))
@@ -83,22 +85,23 @@ def read_status(resource: Resource) -> Status:
     state: State = "valid" if settled and "valid" in states else "pending"
     if "invalid" in states or remarks(legalizer, "errors") or has_failed(legalizer):
         state = "invalid"
-    elif is_running(legalizer):
+    elif _is_running(legalizer):
         state = "pending"
     return Status(generation, oldest, tuple(conditions), legalizer, state)
 
 
 def has_failed(legalizer: Node) -> bool:
-    """Whether its status says so in any words: the values are not documented."""
+    """Whether the legalizer's status says so in any words: the values are not documented."""
     said = _NO_ERRORS.sub("", str(legalizer.get("status").data))
     return bool(_BAD.search(said) or _NEGATIVE.search(said))
 
 
-def is_running(legalizer: Node) -> bool:
+def _is_running(legalizer: Node) -> bool:
     return bool(_UNDER_WAY.search(legalizer.get("status").text))
 
 
 def number(node: Node) -> int | None:
+    """The node's whole number, if it is one."""
     return int(str(node.data)) if re.fullmatch(r"[0-9]{1,18}", str(node.data)) else None
 
 
@@ -107,6 +110,21 @@ def _older(observed: int | None, generation: int | None) -> bool:
 
 
 def remarks(legalizer: Node, key: str) -> list[str]:
+    """The legalizer's "errors" or "warnings", as text."""
     value = legalizer.get(key)
     items = value.items if isinstance(value.data, list) else [value]
     return [item.get("message").text or str(item.data) for item in items if item.data]
+
+
+def why_pending(status: Status) -> str:
+    """A sentence on what a pending status is waiting for."""
+    if status.stale:
+        return (
+            f"The status is about generation {status.observed_generation}, "
+            f"and the spec is at generation {status.generation}"
+        )
+    if _is_running(status.legalizer):
+        return f"The legalizer's status is {quote(status.legalizer.get('status').text)}"
+    if status.conditions:
+        return f"There is no verdict yet: {'; '.join(map(str, status.conditions))}"
+    return "The operator has not written a verdict yet"

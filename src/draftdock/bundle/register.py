@@ -4,14 +4,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from draftdock.bundle import rules
-from draftdock.bundle.resources import API_VERSION, Resource, versions
-from draftdock.bundle.spec import ModelConfig
-from draftdock.bundle.splice import Editor
+from draftdock.bundle.catalog import versions
+from draftdock.bundle.resolved import Resolved
+from draftdock.bundle.spec import OVERRIDE, ROLES, Bundle, ModelConfig
+from draftdock.bundle.splice import Editor, Path
 from draftdock.findings.finding import Finding
 from draftdock.kube.documents import Node
-from draftdock.validators.bundle.references import Resolved
+from draftdock.kube.resource import API_VERSION, Resource
 
 VERSION = "1"
+_INHERITED = ("tool_support", "vision_embedding_checkpoint")
 
 
 @dataclass(frozen=True)
@@ -25,7 +27,53 @@ class NewModel:
     owner: str | None = None
 
 
-def refuse_taken_name(new: NewModel, resolved: Resolved, source: str) -> None:
+def register_model(
+    editor: Editor,
+    resolved: Resolved,
+    config: ModelConfig,
+    new: NewModel,
+    checkpoint: dict[str, str],
+) -> list[Finding]:
+    """Put the new Model in the file and in the entry's place. Returns warnings about it."""
+    bundle, document = resolved.bundle, editor.path_to(resolved.bundle.resource.node)
+    entry = entry_path(editor, bundle, config)
+    own = resolved.catalog.models.get(new.name)
+    in_file = own is not None and own.subject == editor.source.subject
+    if config.name != new.name:
+        _refuse_taken_name(new, resolved, checkpoint["source"])
+        editor.set((*entry, "model"), f"{new.name}:{VERSION}")
+        for index, pair in enumerate(bundle.pairs):
+            for role in ROLES:
+                if pair.name(role) == config.name:
+                    editor.set((*entry[:-2], "specDecodingPairs", index, role), new.name)
+    elif not in_file:
+        message = f"{new.name} is the model to replace, and its Model is not in this file"
+        raise rules.NAME_TAKEN.error(bundle.resource.subject, message, line=config.node.line)
+    _remove_override(editor, entry, config)
+    if own and in_file:
+        _update_model(editor, own, new, checkpoint)
+        return []
+    model, notes = _build_model(new, config, resolved, checkpoint)
+    editor.add_before(document, model)
+    return notes
+
+
+def entry_path(editor: Editor, bundle: Bundle, config: ModelConfig) -> Path:
+    """Where an entry of modelConfigs is in the editor's documents."""
+    document = editor.path_to(bundle.resource.node)
+    return (*document, *bundle.path, "modelConfigs", bundle.configs.index(config))
+
+
+def _remove_override(editor: Editor, entry: Path, config: ModelConfig) -> None:
+    """It would hide the new Model's checkpoint. Mappings that it leaves empty go with it."""
+    if config.override.data is not None:
+        keys: tuple[str, ...] = OVERRIDE
+        while len(keys) > 1 and len(config.node.get(*keys[:-1]).entries) == 1:
+            keys = keys[:-1]
+        editor.remove((*entry, *keys))
+
+
+def _refuse_taken_name(new: NewModel, resolved: Resolved, source: str) -> None:
     """A Model of this name with only this source is an earlier run's, and may be replaced."""
     catalog, bundle = resolved.catalog, resolved.bundle
     if config := bundle.by_name.get(new.name):
@@ -41,7 +89,7 @@ def refuse_taken_name(new: NewModel, resolved: Resolved, source: str) -> None:
         raise rules.NAME_TAKEN.error(rival.subject, message, hint="Choose another --serving_name.")
 
 
-def build_model(
+def _build_model(
     new: NewModel, replaced: ModelConfig, resolved: Resolved, checkpoint: dict[str, Any]
 ) -> tuple[dict[str, Any], list[Finding]]:
     """The resource, and a warning if it lacks what the platform requires."""
@@ -50,24 +98,16 @@ def build_model(
     version = replaced.version(catalog)
     profile_arch = replaced.profile_spec(catalog).get("model_arch").text
     arch = new.arch or profile_arch or (version.arch if version else replaced.arch)
-    inherited = {
-        key: entry.value.data
-        for node in (version.node if version else Node(None), replaced.override)
-        for key, entry in node.entries.items()
-        if key in ("tool_support", "vision_embedding_checkpoint")
-    }
+    stated = (version.node.entries if version else {}) | replaced.override.entries
+    inherited = {key: entry.value.data for key, entry in stated.items() if key in _INHERITED}
+    key = arch or replaced.profile or replaced.name
+    tokenizer = {"path": new.tokenizer_path} if new.tokenizer_path else base.get("tokenizer").data
     # Aliases are not copied: they would route the old model's requests to the new one.
     spec = {
         "name": new.serving_name or new.name,
         "owner": new.owner or base.get("owner").data,
-        "checkpoints": {
-            arch or replaced.profile or replaced.name: {
-                "versions": {VERSION: checkpoint | inherited}
-            }
-        },
-        "tokenizer": {"path": new.tokenizer_path}
-        if new.tokenizer_path
-        else base.get("tokenizer").data,
+        "checkpoints": {key: {"versions": {VERSION: checkpoint | inherited}}},
+        "tokenizer": tokenizer,
         "tool_support": base.get("tool_support").data,
         "metadata": {"capabilities": base.get("metadata", "capabilities").data or ["text"]},
     }
@@ -89,7 +129,7 @@ def build_model(
     return resource, []
 
 
-def update_model(
+def _update_model(
     editor: Editor, model: Resource, new: NewModel, checkpoint: dict[str, str]
 ) -> None:
     """Bring a Model that an earlier run put in the file up to date."""

@@ -1,19 +1,18 @@
-"""Resources from files and standard input, and the Models and profiles that bundles refer to."""
+"""Reading resources from files and standard input."""
 
 import difflib
-import functools
 import os
 import sys
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from draftdock.bundle.rules import BAD_HEADER, NO_BUNDLE, NO_RESOURCES
-from draftdock.findings import rules
 from draftdock.findings.finding import DraftdockError, Finding
+from draftdock.findings.rules import PATH_MISSING, UNREADABLE, USAGE
 from draftdock.findings.wording import quote
 from draftdock.kube import documents
-from draftdock.kube.documents import Node, Source
+from draftdock.kube.documents import Source
 from draftdock.kube.names import is_resource_name
 from draftdock.kube.resource import API_VERSION as API_VERSION
 from draftdock.kube.resource import Resource as Resource
@@ -21,9 +20,7 @@ from draftdock.system import container
 
 STANDARD_INPUT = "<stdin>"
 
-_KINDS = {
-    kind.lower(): kind for kind in ("Model", "ModelProfile", "ModelBundle", "ModelDeployment")
-}
+_KINDS = {k.lower(): k for k in ("Model", "ModelProfile", "ModelBundle", "ModelDeployment")}
 
 File = str | os.PathLike[str]
 
@@ -34,57 +31,61 @@ def read_source(file: File) -> Source:
     if subject == "-":
         if sys.stdin is None or sys.stdin.isatty():
             message = 'The file "-" is standard input, but nothing is piped into it'
-            raise rules.USAGE.error(
-                STANDARD_INPUT, message, hint="With docker run, use -i, not -t."
-            )
+            raise USAGE.error(STANDARD_INPUT, message, hint="With docker run, use -i, not -t.")
         return documents.decode(sys.stdin.buffer.read(documents.MAX_BYTES + 1), STANDARD_INPUT)
     try:
         with open(os.path.expanduser(subject), "rb") as stream:
             return documents.decode(stream.read(documents.MAX_BYTES + 1), subject)
     except (FileNotFoundError, NotADirectoryError):
         hint = container.path_hint() or "Give a YAML or JSON file, or - for standard input."
-        raise rules.PATH_MISSING.error(subject, "There is no such file", hint=hint) from None
+        raise PATH_MISSING.error(subject, "There is no such file", hint=hint) from None
     except IsADirectoryError:
         hint = f"Name its files: {os.path.join(subject, '*.yaml')}"
-        raise rules.USAGE.error(subject, "This is a folder, not a file", hint=hint) from None
+        raise USAGE.error(subject, "This is a folder, not a file", hint=hint) from None
     except OSError as error:
-        raise rules.UNREADABLE.error(subject, f"Reading failed: {error.strerror}") from None
+        raise UNREADABLE.error(subject, f"Reading failed: {error.strerror}") from None
 
 
 def as_files(files: File | Sequence[File]) -> Sequence[File]:
-    """A string is one file's name, though it is a sequence too."""
+    """One file or several, as a sequence of files."""
     return [files] if isinstance(files, str) or not isinstance(files, Sequence) else files
 
 
 def resources_in(source: Source) -> list[Resource]:
+    """Every resource in a text, with lists flattened."""
     nodes = documents.flatten(documents.parse_source(source))
     return [Resource(source.subject, node) for node in nodes]
 
 
-def read_resources(file: File) -> list[Resource]:
-    source = read_source(file)
-    if found := resources_in(source):
-        return found
-    raise NO_BUNDLE.error(source.subject, "The file holds no resource")
+def read_files(files: Iterable[File]) -> tuple[list[Resource], list[Finding]]:
+    """The resources in the files, and a finding for each file that gives none."""
+    found: list[Resource] = []
+    problems: list[Finding] = []
+    for file in dict.fromkeys(map(str, files)):
+        try:
+            source = read_source(file)
+            if not (resources := resources_in(source)):
+                raise NO_BUNDLE.error(source.subject, "The file holds no resource")
+            found += resources
+        except DraftdockError as error:
+            problems += error.findings
+    return found, problems
 
 
 def read_exports(files: Iterable[File]) -> list[Resource]:
-    """Resources to look things up in. A fault in them means that nothing can be concluded."""
+    """The resources to look things up in. A fault in them means that nothing can be concluded."""
+    found: list[Resource] = []
     try:
-        found = [
-            resource for file in files for resource in resources_in(_filled(read_source(file)))
-        ]
+        for source in map(read_source, files):
+            if not source.text.strip():
+                message = "The file is empty, as a failed export leaves it"
+                raise NO_RESOURCES.error(source.subject, message)
+            found += resources_in(source)
+        for problem in filter(None, map(unrecognised, found)):
+            raise DraftdockError(problem)
     except DraftdockError as error:
         raise DraftdockError(replace(error.finding, unchecked=True)) from None
-    if problem := next(filter(None, map(unrecognised, found)), None):
-        raise DraftdockError(replace(problem, unchecked=True))
     return found
-
-
-def _filled(source: Source) -> Source:
-    if not source.text.strip():
-        raise NO_RESOURCES.error(source.subject, "The file is empty, as a failed export leaves it")
-    return source
 
 
 def unrecognised(resource: Resource) -> Finding | None:
@@ -107,65 +108,7 @@ def unrecognised(resource: Resource) -> Finding | None:
 
 
 def refuse_second_standard_input(files: Iterable[File]) -> None:
+    """Raise a usage error if "-" is among the files twice."""
     if [os.fspath(file) for file in files].count("-") > 1:
         message = 'Standard input can be read once, but "-" is given twice'
-        raise rules.USAGE.error(STANDARD_INPUT, message, hint="Save one of the two to a file.")
-
-
-@dataclass(frozen=True)
-class Catalog:
-    """The Models and ModelProfiles that one namespace will hold."""
-
-    models: Mapping[str, Resource]
-    profiles: Mapping[str, Resource]
-    listed: frozenset[str] = frozenset()  # the kinds for which an absent name is known not to exist
-
-    @classmethod
-    def of(
-        cls, existing: Sequence[Resource], beside: Sequence[Resource], namespace: str = ""
-    ) -> "Catalog":
-        """`beside` are applied with the bundle: they win, but do not say what else exists."""
-        visible = [
-            r for r in (*existing, *beside) if not namespace or r.namespace in ("", namespace)
-        ]
-        return cls(
-            models={r.name: r for r in visible if r.is_a("Model") and r.name},
-            profiles={r.name: r for r in visible if r.is_a("ModelProfile") and r.name},
-            listed=frozenset(r.kind for r in existing if r.is_a("Model", "ModelProfile")),
-        )
-
-    def served_as(self, name: str) -> Resource | None:
-        """The Model that answers to this serving name or alias."""
-        return self._by_serving_name.get(name.lower())
-
-    @functools.cached_property
-    def _by_serving_name(self) -> Mapping[str, Resource]:
-        return {name.lower(): m for m in self.models.values() for name in serving_names(m)}
-
-
-def serving_names(model: Resource) -> list[str]:
-    """The serving name, then its aliases."""
-    names = [model.spec.get("name"), *model.spec.get("aliases").items]
-    return [name.text for name in names if name.text]
-
-
-@dataclass(frozen=True)
-class Version:
-    """One entry of a Model's spec.checkpoints."""
-
-    arch: str
-    version: str
-    node: Node
-
-    @property
-    def rank(self) -> tuple[int, ...]:
-        parts = self.version.split(".")
-        return tuple(int(p) if p.isdecimal() and len(p) < 19 else -1 for p in parts)
-
-
-def versions(model: Resource) -> list[Version]:
-    return [
-        Version(arch, version, entry.value)
-        for arch, checkpoints in model.spec.get("checkpoints").entries.items()
-        for version, entry in checkpoints.value.get("versions").entries.items()
-    ]
+        raise USAGE.error(STANDARD_INPUT, message, hint="Save one of the two to a file.")

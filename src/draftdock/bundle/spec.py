@@ -6,9 +6,10 @@ import re
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from draftdock.bundle.resources import Catalog, Resource, Version, versions
+from draftdock.bundle.catalog import Catalog, Version, versions
 from draftdock.findings.finding import Finding, Rule
 from draftdock.kube.documents import Node
+from draftdock.kube.resource import Resource
 
 Role = Literal["draft", "target"]
 ROLES: tuple[Role, ...] = ("draft", "target")
@@ -35,6 +36,10 @@ class ModelConfig:
     @property
     def suffixes(self) -> list[str]:
         return self.reference.split(":")[1:]
+
+    @property
+    def well_formed(self) -> bool:
+        return len(self.suffixes) <= 2 and all(part.split() == [part] for part in self.suffixes)
 
     @property
     def arch(self) -> str:
@@ -163,4 +168,5 @@ def as_bundle(resource: Resource) -> Bundle | None:
 
 
 def bundles_in(resources: list[Resource]) -> list[Bundle]:
+    """The resources that are bundles, or hold one."""
     return [bundle for resource in resources if (bundle := as_bundle(resource))]

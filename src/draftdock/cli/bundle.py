@@ -5,7 +5,7 @@ import functools
 import os
 import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -13,11 +13,8 @@ from draftdock.cli import options
 from draftdock.cli.options import F
 from draftdock.cli.reporting import reports
 from draftdock.findings.finding import DraftdockError
-from draftdock.findings.report import Policy, Report
+from draftdock.findings.report import Report
 from draftdock.system.files import writing
-
-if TYPE_CHECKING:
-    from draftdock.kube.cluster import Cluster
 
 _PAYLOAD = "draftdock.bundle.payload"
 
@@ -67,13 +64,13 @@ def _references(function: F) -> F:
     )(function)
 
 
-def _cluster(
-    cluster: bool, namespace: str | None, context: str | None, kubeconfig: str | None
-) -> "Cluster | None":
+def _with_cluster(arguments: dict[str, Any]) -> dict[str, Any]:
+    """The arguments, with the flags that choose a cluster made into one `cluster`."""
     from draftdock.kube.cluster import Cluster
 
-    asked = cluster or namespace or context or kubeconfig
-    return Cluster(namespace, context, kubeconfig) if asked else None
+    chosen = [arguments.pop(name) for name in ("namespace", "context", "kubeconfig")]
+    asked = arguments.get("cluster", True) or any(chosen)
+    return arguments | {"cluster": Cluster(*chosen) if asked else None}
 
 
 @command.command(
@@ -87,48 +84,32 @@ def _cluster(
 @options.allow_unchecked
 @options.cache_location
 @reports()
-def lint(
-    files: tuple[str, ...],
-    resources: tuple[str, ...],
-    checkpoints: bool,
-    allow_unchecked: bool,
-    cache_location: str | None,
-    policy: Policy,
-    **where: Any,
-) -> Report:
+def lint(**arguments: Any) -> Report:
     """Check bundles before you apply them.
 
     A FILE is YAML or JSON, or - for standard input. With --resources or a cluster, the models,
     versions and profiles that a bundle names are checked too.
     """
-    from draftdock.commands.bundle.lint_checkpoints import lint_bundles
+    from draftdock.commands.bundle.lint import lint_bundles
 
-    return lint_bundles(
-        files,
-        resources=resources,
-        cluster=_cluster(**where),
-        checkpoints=checkpoints,
-        allow_unchecked=allow_unchecked,
-        cache_location=cache_location,
-        policy=policy,
-    )
+    return lint_bundles(**_with_cluster(arguments))
 
 
 @command.command("pairs", epilog="\b\nExample:\n  draftdock bundle pairs --namespace sambastack")
 @click.argument("files", metavar="[FILE]...", nargs=-1)
 @_references
 @reports(findings=False)
-def pairs(files: tuple[str, ...], resources: tuple[str, ...], **where: Any) -> Report:
+def pairs(**arguments: Any) -> Report:
     """Show speculative profiles and paired models.
 
     Lists the profiles that support speculative decoding, and which bundles pair which models.
     """
     from draftdock.commands.bundle.pairs import bundle_pairs
 
-    return bundle_pairs(files, resources=resources, cluster=_cluster(**where))
+    return bundle_pairs(**_with_cluster(arguments))
 
 
-def _report_aside(callback: Callable[..., None]) -> Callable[..., None]:
+def _report_on_stderr(callback: Callable[..., None]) -> Callable[..., None]:
     """Where standard output is for the YAML or the diff, the report goes to standard error.
 
     It does so on failure too: a redirect or a pipe into kubectl then receives nothing.
@@ -202,21 +183,9 @@ def _payload(report: Report, diff: bool) -> bytes:
 @click.option("--tokenizer_path", metavar="PATH", help="With --register: spec.tokenizer.path.")
 @click.option("--owner", metavar="EMAIL", help="With --register: spec.owner.")
 @_references
-@_report_aside
+@_report_on_stderr
 @reports()
-def set_checkpoint(
-    file: str,
-    model: str,
-    source: str,
-    checkpoint_status: str | None,
-    bundle: str | None,
-    in_place: bool,
-    diff: bool,
-    register: str | None,
-    resources: tuple[str, ...],
-    policy: Policy,
-    **rest: Any,
-) -> Report:
+def set_checkpoint(diff: bool, register: str | None, **rest: Any) -> Report:
     """Point a bundle's model at your checkpoint.
 
     Prints the new YAML, in which only the added or replaced lines differ. The result is linted,
@@ -228,18 +197,8 @@ def set_checkpoint(
     fields = {name: rest.pop(name) for name in ("serving_name", "arch", "tokenizer_path", "owner")}
     if register is None and (given := [name for name, value in fields.items() if value]):
         raise click.UsageError(f"--{given[0]} is only for --register")
-    report = edit_bundle(
-        file,
-        model,
-        source,
-        register=None if register is None else NewModel(register, **fields),
-        checkpoint_status=checkpoint_status,
-        bundle=bundle,
-        in_place=in_place,
-        resources=resources,
-        cluster=_cluster(**rest),
-        policy=policy,
-    )
+    new = None if register is None else NewModel(register, **fields)
+    report = edit_bundle(register=new, **_with_cluster(rest))
     click.get_current_context().meta[_PAYLOAD] = _payload(report, diff)
     return report
 
@@ -258,7 +217,7 @@ def set_checkpoint(
     help="Wait this long for the operator's verdict on the current spec.",
 )
 @reports()
-def status(name: str, wait: float, policy: Policy, **where: Any) -> Report:
+def status(**arguments: Any) -> Report:
     """Say what the cluster makes of an applied bundle.
 
     Shows the conditions, the legalizer's result, the deployments and the serving names. Exits 0
@@ -266,4 +225,4 @@ def status(name: str, wait: float, policy: Policy, **where: Any) -> Report:
     """
     from draftdock.commands.bundle.status import bundle_status
 
-    return bundle_status(name, cluster=_cluster(True, **where), wait=wait, policy=policy)
+    return bundle_status(**_with_cluster(arguments))

@@ -133,6 +133,7 @@ def decode(data: bytes, subject: str) -> Source:
 
 
 def parse_source(source: Source) -> list[Node]:
+    """The documents of a text as nodes, without the empty ones. Raises BND001."""
     builder = _Builder(source)
     if crowded := _CROWDED_SEPARATOR.search(source.text):
         message = "kubectl allows only a comment after ---"
@@ -171,7 +172,7 @@ def _yaml_events(text: str) -> Iterator[tuple[Any, int, int]]:
 
 
 def is_json(text: str) -> bool:
-    """One JSON value, or several in a row as jq writes them."""
+    """Whether the text is one JSON value, or several in a row as jq writes them."""
     decoder, position = json.JSONDecoder(), 0
     try:
         while token := re.compile(r"\S").search(text, position):

@@ -2,17 +2,21 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
+
+from draftdock.findings.wording import nearest
 
 _LABEL = r"[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
 _NAME = re.compile(rf"{_LABEL}(?:\.{_LABEL})*")
 
 
 def is_resource_name(text: str) -> bool:
-    """An RFC 1123 subdomain."""
+    """Whether the text is an RFC 1123 subdomain."""
     return len(text) <= 253 and bool(_NAME.fullmatch(text))
 
 
 def is_namespace(text: str) -> bool:
+    """Whether the text is an RFC 1123 label."""
     return len(text) <= 63 and bool(re.fullmatch(_LABEL, text))
 
 
@@ -20,3 +24,9 @@ def as_resource_name(text: str) -> str:
     """How the platform spells a serving name as a resource's: Llama-3.3 becomes llama-3-3."""
     letters = (c for c in unicodedata.normalize("NFKD", text) if not unicodedata.combining(c))
     return re.sub(r"[^a-z0-9]+", "-", "".join(letters).rsplit("/", 1)[-1].lower()).strip("-")
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """A sentence that names the nearest known resources, or ""."""
+    close = nearest(as_resource_name(name[:253]), known)
+    return f"Did you mean {' or '.join(close)}? " if close else ""

@@ -86,13 +86,14 @@ def parse_pef(name: str) -> Pef | None:
 
 
 def parse_tier(name: object) -> Tier:
-    """The tier 8k is 8,192 tokens, and 448 is 448. Any other name only equals itself."""
+    """The tier of a name: 8k is 8,192 tokens, 448 is 448, and any other only equals itself."""
     text = str(name).strip().lower()
     match = re.fullmatch(r"([1-9]\d{0,8})(k?)", text)
     return int(match[1]) * (1024 if match[2] else 1) if match else text
 
 
 def tier_name(tier: Tier) -> str:
+    """A tier as bundles spell it, such as "8k"."""
     return f"{tier // 1024}k" if isinstance(tier, int) and tier % 1024 == 0 else str(tier)
 
 
@@ -150,29 +151,29 @@ def coverage(
         needed -= {Slot(p.sequence_length, p.batch_size) for p in target.pefs} - drafted
     if tiers := set(map(parse_tier, experts)):
         needed = {slot for slot in needed if slot.tier in tiers}
-    if up_to and (
-        enough := [s.tier for s in needed if isinstance(s.tier, int) and s.tier >= up_to]
-    ):
+    enough = [s.tier for s in needed if up_to and isinstance(s.tier, int) and s.tier >= up_to]
+    if enough:
         needed = {s for s in needed if not isinstance(s.tier, int) or s.tier <= min(enough)}
     offered = slots(draft, draft_batching)
-    offered_tiers = {slot.tier for slot in offered}
-    missing = [
-        slot
-        for slot in needed
-        if slot not in offered
-        and Slot(slot.tier, None) not in offered
-        and not (slot.batch_size is None and slot.tier in offered_tiers)
-    ]
+    missing = [slot for slot in needed if not offers(offered, slot)]
     known = bool(needed and offered)
     return Coverage(in_order(needed), in_order(missing) if known else (), known)
 
 
+def offers(offered: frozenset[Slot], slot: Slot) -> bool:
+    """Whether the slot is among those offered. "*" on either side matches any batch size."""
+    if slot.batch_size is None:
+        return any(other.tier == slot.tier for other in offered)
+    return slot in offered or Slot(slot.tier, None) in offered
+
+
 def in_order(items: Iterable[Slot]) -> tuple[Slot, ...]:
+    """The slots by tier, then by batch size."""
     return tuple(sorted(items, key=lambda s: (isinstance(s.tier, str), s.tier, s.batch_size or 0)))
 
 
 def describe_slots(items: Iterable[Slot]) -> str:
-    """Such as "8k at batch 16, 32; 128k at batch 1"."""
+    """The slots in words, such as "8k at batch 16, 32; 128k at batch 1"."""
     sizes: dict[Tier, list[str]] = defaultdict(list)
     for slot in in_order(items):
         sizes[slot.tier].append(str(slot.batch_size or "*"))

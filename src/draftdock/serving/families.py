@@ -11,19 +11,17 @@ def extra_families(metadata: ServingMetadata) -> tuple[Family, ...]:
     extra = []
     for name, facts in metadata.families.items():
         usual = embedded().families.get(name, FamilyFacts())
-        if facts.shapes and (facts.shapes, facts.serving_names) != (
-            usual.shapes,
-            usual.serving_names,
-        ):
+        unchanged = facts.shapes == usual.shapes and facts.serving_names == usual.serving_names
+        if facts.shapes and not unchanged:
             shapes = facts.shapes.value
-            sizes = sizes_of(shapes)
             aliases = facts.serving_names.value if facts.serving_names else ()
             built_in = next((f for f in all_families() if f.name == name), None)
             aliases += built_in.aliases if built_in else ()
             rows = built_in.vocab_size if built_in else 0
-            extra.append(Family(name, shapes.architecture, sizes, aliases, rows))
+            extra.append(Family(name, shapes.architecture, sizes_of(shapes), aliases, rows))
     return tuple(extra)
 
 
 def sizes_of(shapes: format.Shapes) -> Shapes:
+    """Stored shapes in the form that a config's are compared with."""
     return Shapes(*(getattr(shapes, field) for field in Shapes._fields))

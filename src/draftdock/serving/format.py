@@ -93,6 +93,7 @@ class ServingMetadata(_Record, frozen=True):
 
 @functools.cache
 def embedded() -> ServingMetadata:
+    """The metadata that ships with draftdock."""
     return decode(Path(__file__).with_name("embedded.json").read_bytes())
 
 
@@ -102,12 +103,13 @@ def decode(data: bytes) -> ServingMetadata:
 
 
 def to_data(metadata: ServingMetadata) -> dict[str, Any]:
+    """The metadata as plain JSON data."""
     data: dict[str, Any] = json.loads(msgspec.json.encode(metadata))
     return data
 
 
 def encode(metadata: ServingMetadata) -> bytes:
-    """Indented down to the facts, so that a fact is one line to edit or to compare."""
+    """The file's bytes, indented down to the facts, so that a fact is one line to edit."""
 
     def lines(value: Any, depth: int) -> str:
         if not isinstance(value, dict) or not value or depth == 3:

@@ -14,6 +14,7 @@ from draftdock.findings.finding import DraftdockError, Finding
 from draftdock.findings.rules import USAGE
 from draftdock.findings.wording import count, quote
 from draftdock.net import Address, api_key, is_url, parse_address
+from draftdock.net.rules import KEY_REFUSED, UNREACHABLE
 from draftdock.serving import cache, rules
 from draftdock.serving.cache import Entry, PathLike
 from draftdock.serving.families import extra_families
@@ -72,9 +73,19 @@ def load_serving(
     `beside` names the checkpoints in use: the cache is never inside one, and in a container a
     relative `cache_location` goes on their mount. Without `store`, only a server's reply is kept.
     """
-    serving = _load(
-        server, cache_location, beside=beside, offline=offline, refresh=refresh, store=store
-    )
+    if offline and refresh:
+        raise USAGE.error("--refresh", "--refresh asks the server, which --offline forbids")
+    text = os.fspath(server or "")
+    if is_url(text):
+        address = parse_address(text)
+        host = address.shown.split("/")[2]
+        entry = cache.entry(cache_location, beside, host, address.url(), api_key())
+        serving = _remote(address, entry, offline, refresh)
+    else:
+        serving, name = _local(text)
+        if store:  # nobody asked for a record in the default folder: failing is only a remark
+            entry = cache.entry(cache_location, beside, *name)
+            serving = _stored(serving, entry, bool(cache_location))
     for family in extra_families(serving.metadata):
         known = [architecture.name for architecture in all_architectures()]
         if family.architecture not in known:
@@ -87,36 +98,14 @@ def load_serving(
     return serving
 
 
-def _load(
-    server: PathLike | None = "embedded",
-    cache_location: PathLike | None = None,
-    *,
-    beside: Iterable[PathLike] = (),
-    offline: bool = False,
-    refresh: bool = False,
-    store: bool = True,
-) -> Serving:
-    if offline and refresh:
-        raise USAGE.error("--refresh", "--refresh asks the server, which --offline forbids")
-    text = os.fspath(server or "")
-    if is_url(text):
-        address = parse_address(text)
-        host = address.shown.split("/")[2]
-        entry = cache.entry(cache_location, beside, host, address.url(), api_key())
-        return _remote(address, entry, offline, refresh)
+def _local(text: str) -> tuple[Serving, tuple[str, ...]]:
+    """The embedded metadata or a file's, and the words that name its cache entry."""
     if text.strip().lower() in ("", "embedded"):
-        serving = Serving(embedded(), "embedded", "embedded")
-        name: tuple[str, ...] = ("embedded",)
-    else:
-        from draftdock.serving.sources import read_local
+        return Serving(embedded(), "embedded", "embedded"), ("embedded",)
+    from draftdock.serving.sources import read_local
 
-        metadata, path = read_local(text)
-        serving = Serving(over_embedded(metadata), path, "file")
-        name = ("local", os.path.abspath(path))
-    if not store:
-        return serving
-    # Nobody asked for a record in the default folder, so failing to write one is only a remark.
-    return _stored(serving, cache.entry(cache_location, beside, *name), bool(cache_location))
+    metadata, path = read_local(text)
+    return Serving(over_embedded(metadata), path, "file"), ("local", os.path.abspath(path))
 
 
 def _remote(address: Address, entry: Entry, offline: bool, refresh: bool) -> Serving:
@@ -135,9 +124,9 @@ def _remote(address: Address, entry: Entry, offline: bool, refresh: bool) -> Ser
         metadata = fetch(address)
     except DraftdockError as error:
         failure = error.finding
-        if failure.code == rules.KEY_REFUSED.code:
+        if failure.code == KEY_REFUSED.code:
             entry.remove()  # or the next run would pass on what a revoked key once saw
-        if failure.code != rules.UNREACHABLE.code:
+        if failure.code != UNREACHABLE.code:
             raise
         if cached:
             return _stale(cached, failure.message)

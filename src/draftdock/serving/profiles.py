@@ -1,4 +1,4 @@
-"""Between the stored form of a profile and the one that `core.profiles` compares."""
+"""Between the stored form of a profile and the one that `kube.profiles` compares."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -7,7 +7,7 @@ from draftdock.kube.profiles import Pef, Profile, parse_tier, tier_name
 from draftdock.serving.format import Configuration, ProfileFacts
 
 
-def configurations(pefs: Iterable[Pef]) -> tuple[Configuration, ...]:
+def _configurations(pefs: Iterable[Pef]) -> tuple[Configuration, ...]:
     sizes: dict[tuple[int, int], set[int]] = defaultdict(set)
     for pef in pefs:
         sizes[pef.sequence_length, pef.draft_length or 0].add(pef.batch_size)
@@ -18,16 +18,18 @@ def configurations(pefs: Iterable[Pef]) -> tuple[Configuration, ...]:
 
 
 def to_facts(profile: Profile) -> ProfileFacts:
+    """A profile in the stored form."""
     batching = {
         name: {tier_name(tier): sizes for tier, sizes in tiers.items()}
         for name, tiers in profile.batching.items()
     }
     return ProfileFacts(
-        profile.model_arch, profile.features, configurations(profile.pefs), batching
+        profile.model_arch, profile.features, _configurations(profile.pefs), batching
     )
 
 
 def to_profile(name: str, facts: ProfileFacts) -> Profile:
+    """A stored profile in the form that is compared."""
     pefs = tuple(
         Pef(each.sequence_length, size, each.draft_length)
         for each in facts.configurations

@@ -6,7 +6,7 @@ import yaml
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from draftdock.commands.bundle.lint_checkpoints import lint_bundles
+from draftdock.commands.bundle.lint import lint_bundles
 from tests.support.bundles import (
     BUNDLE,
     CONFIG_MAP,

@@ -4,23 +4,18 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from draftdock.bundle import rules
-from draftdock.bundle.resources import (
-    File,
-    Resource,
-    as_files,
-    read_exports,
-    refuse_second_standard_input,
-    serving_names,
-)
+from draftdock.bundle.catalog import serving_names
+from draftdock.bundle.resolved import Existing, Resolved
+from draftdock.bundle.resources import File, as_files, read_exports, refuse_second_standard_input
 from draftdock.bundle.spec import RETIRED_KINDS, ROLES, Pair, bundles_in
-from draftdock.bundle.table import table
-from draftdock.commands.bundle.lint import Existing
+from draftdock.commands.bundle.table import table
 from draftdock.findings.report import Report
 from draftdock.findings.rules import USAGE
 from draftdock.findings.wording import count
 from draftdock.kube import profiles
 from draftdock.kube.cluster import Cluster, connect
-from draftdock.validators.bundle.references import Resolved
+from draftdock.kube.resource import Resource
+from draftdock.validators.bundle.documents import RETIRED
 
 
 def bundle_pairs(
@@ -49,7 +44,7 @@ def bundle_pairs(
     known = [_profile(resource) for resource in found if resource.is_a("ModelProfile")]
     bundles = list(map(_bundle, Existing().resolve(bundles_in(found), found)))
     findings = [
-        rules.RETIRED.finding(
+        RETIRED.finding(
             resource.subject,
             f"The {resource.kind} {resource.name} is in the retired format, and is not shown",
             severity="warning",

@@ -7,21 +7,19 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from draftdock.bundle import register as registering
 from draftdock.bundle import rules
-from draftdock.bundle.register import NewModel
+from draftdock.bundle.catalog import versions
+from draftdock.bundle.register import NewModel, entry_path, register_model
+from draftdock.bundle.resolved import Existing, Resolved, load_existing
 from draftdock.bundle.resources import (
     File,
-    Resource,
     as_files,
     read_source,
     refuse_second_standard_input,
     resources_in,
-    versions,
 )
 from draftdock.bundle.spec import OVERRIDE, ROLES, Bundle, ModelConfig, bundles_in
-from draftdock.bundle.splice import Editor, Path
-from draftdock.commands.bundle.lint import Existing, lint_resources, load_existing
+from draftdock.bundle.splice import Editor
 from draftdock.findings.finding import DraftdockError, Finding
 from draftdock.findings.report import DEFAULT_POLICY, Policy, Report
 from draftdock.findings.rules import CANNOT_WRITE, USAGE
@@ -29,10 +27,11 @@ from draftdock.findings.wording import quote, some
 from draftdock.kube import documents
 from draftdock.kube.cluster import Cluster
 from draftdock.kube.documents import Source
-from draftdock.kube.names import is_resource_name
+from draftdock.kube.names import did_you_mean, is_resource_name
+from draftdock.kube.resource import Resource
 from draftdock.system.files import write_atomic, writing
-from draftdock.validators.bundle.checks import did_you_mean
-from draftdock.validators.bundle.references import Resolved
+from draftdock.validators.bundle import check_resources
+from draftdock.validators.bundle.sources import BAD_SOURCE
 
 
 def set_checkpoint(
@@ -67,11 +66,11 @@ def set_checkpoint(
     checkpoint = {"source": source, "checkpoint_status": status}
     notes: list[Finding] = []
     if new:
-        notes = _register(editor, resolved, config, new, checkpoint)
+        notes = register_model(editor, resolved, config, new, checkpoint)
     else:
-        editor.update((*_entry_path(editor, chosen, config), *OVERRIDE), checkpoint)
+        editor.update((*entry_path(editor, chosen, config), *OVERRIDE), checkpoint)
     after = editor.finish()
-    results = lint_resources(resources_in(after), existing).results
+    results = check_resources(resources_in(after), existing)
     report = Report("bundle set-checkpoint", (*notes, *results.findings), policy=policy)
     written = in_place and after != before and report.verdict == "pass"
     if written:
@@ -81,7 +80,7 @@ def set_checkpoint(
 
 def _check_arguments(file: File, source: str, new: NewModel | None, in_place: bool) -> None:
     if not source.strip():
-        raise USAGE.error("--source", "The source is empty", hint=rules.BAD_SOURCE.fix)
+        raise USAGE.error("--source", "The source is empty", hint=BAD_SOURCE.fix)
     if new and not is_resource_name(new.name):
         hint = "Use lower-case letters, digits and dashes. --serving_name takes any spelling."
         raise USAGE.error("--register", f"{quote(new.name)} cannot name a resource", hint=hint)
@@ -101,10 +100,8 @@ def _choose(
 ) -> tuple[Bundle, ModelConfig]:
     everything = bundles_in(found)
     if not everything:
-        why = lint_resources(found, Existing()).results.findings
-        raise DraftdockError(
-            *why or [rules.NO_BUNDLE.finding(subject, "The file holds no resource")]
-        )
+        empty = rules.NO_BUNDLE.finding(subject, "The file holds no resource")
+        raise DraftdockError(*check_resources(found, Existing()).findings or [empty])
     bundles = [bundle for bundle in everything if name in (None, bundle.resource.name)]
     if not bundles:
         hint = f"It has {some([bundle.label for bundle in everything], 8)}."
@@ -120,9 +117,8 @@ def _choose(
     if not matches:
         known = list(dict.fromkeys(name for bundle in bundles for name in bundle.by_name))
         hint = f"{did_you_mean(model, known)}modelConfigs has {some(known, 8) or 'no model'}."
-        raise rules.NOTHING_TO_EDIT.error(
-            subject, f"{quote(model)} is not in modelConfigs", hint=hint
-        )
+        message = f"{quote(model)} is not in modelConfigs"
+        raise rules.NOTHING_TO_EDIT.error(subject, message, hint=hint)
     return matches[0]
 
 
@@ -142,58 +138,10 @@ def _present_status(config: ModelConfig, resolved: Resolved, new: NewModel | Non
     return (version.node if version else config.override).get("checkpoint_status").text
 
 
-def _register(
-    editor: Editor,
-    resolved: Resolved,
-    config: ModelConfig,
-    new: NewModel,
-    checkpoint: dict[str, str],
-) -> list[Finding]:
-    bundle, document = resolved.bundle, editor.path_to(resolved.bundle.resource.node)
-    entry = _entry_path(editor, bundle, config)
-    own = resolved.catalog.models.get(new.name)
-    in_file = own is not None and own.subject == editor.source.subject
-    if config.name != new.name:
-        registering.refuse_taken_name(new, resolved, checkpoint["source"])
-        editor.set((*entry, "model"), f"{new.name}:{registering.VERSION}")
-        for index, pair in enumerate(bundle.pairs):
-            for role in ROLES:
-                if pair.name(role) == config.name:
-                    editor.set(
-                        (*document, *bundle.path, "specDecodingPairs", index, role), new.name
-                    )
-    elif not in_file:
-        message = f"{new.name} is the model to replace, and its Model is not in this file"
-        raise rules.NAME_TAKEN.error(bundle.resource.subject, message, line=config.node.line)
-    _remove_override(editor, entry, config)
-    if own and in_file:
-        registering.update_model(editor, own, new, checkpoint)
-        return []
-    model, notes = registering.build_model(new, config, resolved, checkpoint)
-    editor.add_before(document, model)
-    return notes
-
-
-def _entry_path(editor: Editor, bundle: Bundle, config: ModelConfig) -> Path:
-    document = editor.path_to(bundle.resource.node)
-    return (*document, *bundle.path, "modelConfigs", bundle.configs.index(config))
-
-
-def _remove_override(editor: Editor, entry: Path, config: ModelConfig) -> None:
-    """It would hide the new Model's checkpoint. Mappings that it leaves empty go with it."""
-    if config.override.data is not None:
-        keys: tuple[str, ...] = OVERRIDE
-        while len(keys) > 1 and len(config.node.get(*keys[:-1]).entries) == 1:
-            keys = keys[:-1]
-        editor.remove((*entry, *keys))
-
-
 def _write(file: File, before: Source, after: Source) -> None:
     if read_source(file) != before:  # reading a cluster can take a while
-        hint = "Run the same command again."
-        raise CANNOT_WRITE.error(
-            before.subject, "The file has changed since it was read", hint=hint
-        )
+        message, hint = "The file has changed since it was read", "Run the same command again."
+        raise CANNOT_WRITE.error(before.subject, message, hint=hint)
     with writing(file):
         write_atomic(pathlib.Path(file).expanduser(), after.encode())
 

@@ -8,26 +8,20 @@ from dataclasses import asdict
 from typing import Any
 
 from draftdock.bundle import rules
-from draftdock.bundle.conditions import (
-    Condition,
-    Status,
-    has_failed,
-    is_running,
-    number,
-    read_status,
-    remarks,
-)
-from draftdock.bundle.resources import Resource, serving_names
+from draftdock.bundle.catalog import serving_names
+from draftdock.bundle.conditions import Status, number, read_status, remarks, why_pending
 from draftdock.bundle.spec import ROLES, Bundle
-from draftdock.bundle.table import table
-from draftdock.findings.finding import DraftdockError, Finding
+from draftdock.commands.bundle.table import table
+from draftdock.findings.finding import DraftdockError
 from draftdock.findings.report import DEFAULT_POLICY, Policy, Report
 from draftdock.findings.rules import USAGE
 from draftdock.findings.wording import command, quote
 from draftdock.kube.cluster import Cluster, Connection, connect
 from draftdock.kube.documents import Node
-from draftdock.kube.names import is_resource_name
-from draftdock.validators.bundle.checks import did_you_mean
+from draftdock.kube.names import did_you_mean, is_resource_name
+from draftdock.kube.resource import Resource
+from draftdock.kube.rules import UNREACHABLE
+from draftdock.validators.bundle.status import check_deployed, check_verdict
 
 POLL_SECONDS = 1.0
 
@@ -48,11 +42,13 @@ def bundle_status(
         bundle = Bundle(_await_verdict(connection, name, wait), ("spec",))
         status = read_status(bundle.resource)
         subject = f"modelbundle/{name}"
-        findings = list(_verdict_findings(subject, status, wait))
+        findings = list(check_verdict(subject, status, wait))
         deployments = models = None
         try:
-            deployments = _deployments(connection.list("ModelDeployment"), name)
-            findings += _deployment_findings(subject, deployments)
+            listed = connection.list("ModelDeployment")
+            using = [resource for resource in listed if resource.spec.get("bundle").text == name]
+            deployments = [_deployment(resource) for resource in using]
+            findings += check_deployed(subject, using)
             models = _models(bundle, connection.list("Model"))
         except DraftdockError as error:  # the bundle's own status is still worth showing
             findings += error.findings
@@ -86,14 +82,14 @@ def _await_verdict(connection: Connection, name: str, wait: float) -> Resource:
     while resource and (status := read_status(resource)).state == "pending":
         if (left := deadline - time.monotonic()) <= 0:
             break
-        if said != _why_pending(status):
-            said = _why_pending(status)
+        if said != why_pending(status):
+            said = why_pending(status)
             _log.info("Waiting: %s", said)
         time.sleep(min(POLL_SECONDS, left))
         try:
             resource = connection.get("ModelBundle", name)
         except DraftdockError as error:  # it answered before, so it may again
-            if error.finding.code != rules.UNREACHABLE.code or time.monotonic() >= deadline:
+            if error.finding.code != UNREACHABLE.code or time.monotonic() >= deadline:
                 raise
     if resource is None:
         raise _missing(connection, name)
@@ -111,39 +107,6 @@ def _missing(connection: Connection, name: str) -> DraftdockError:
         hint=did_you_mean(name, others) + rules.BUNDLE_MISSING.fix,
         bundles=others,
     )
-
-
-def _why_pending(status: Status) -> str:
-    if status.stale:
-        return (
-            f"The status is about generation {status.observed_generation}, "
-            f"and the spec is at generation {status.generation}"
-        )
-    if is_running(status.legalizer):
-        return f"The legalizer's status is {quote(status.legalizer.get('status').text)}"
-    if status.conditions:
-        return f"There is no verdict yet: {'; '.join(map(str, status.conditions))}"
-    return "The operator has not written a verdict yet"
-
-
-def _verdict_findings(subject: str, status: Status, wait: float) -> Iterator[Finding]:
-    if status.state == "pending":
-        waited = f" (waited {wait:g} s)" if wait else ""
-        yield rules.PENDING.finding(subject, _why_pending(status) + waited)
-    elif status.observed_generation is None and (status.generation or 0) > 1:
-        message = f"The spec is at generation {status.generation}, and the status names none"
-        yield rules.UNDATED.finding(subject, message)
-    for condition in status.conditions:
-        if condition.state == "invalid":
-            yield rules.REJECTED.finding(subject, f"The operator reports {condition}")
-    if has_failed(status.legalizer) and not remarks(status.legalizer, "errors"):
-        said = quote(str(status.legalizer.get("status").data))
-        message = f"The legalizer's status is {said}, though it lists no error"
-        hint = f"Look for the cause in the operator's log, and in: kubectl describe {subject}"
-        yield rules.LEGALIZER_ERROR.finding(subject, message, hint=hint)
-    for key, rule in (("errors", rules.LEGALIZER_ERROR), ("warnings", rules.LEGALIZER_WARNING)):
-        for remark in remarks(status.legalizer, key):
-            yield rule.finding(subject, f"The legalizer says: {' '.join(remark.split())}")
 
 
 def _legalizer(info: Node) -> dict[str, Any] | None:
@@ -164,35 +127,14 @@ def _figure(value: Any) -> Any:
     return float(match[1]) / (100 if match[2] else 1) if match else value
 
 
-def _deployments(found: list[Resource], bundle: str) -> list[dict[str, Any]]:
-    described = []
-    for resource in found:
-        if resource.spec.get("bundle").text == bundle:
-            status = read_status(resource)
-            groups = [
-                {"name": group.get("name").text, "min_replicas": number(group.get("minReplicas"))}
-                for group in resource.spec.get("groups").items
-            ]
-            described.append(
-                {
-                    "name": resource.name,
-                    "state": status.state,
-                    "groups": groups,
-                    "conditions": [asdict(condition) for condition in status.conditions],
-                }
-            )
-    return described
-
-
-def _deployment_findings(subject: str, deployments: list[dict[str, Any]]) -> Iterator[Finding]:
-    if not deployments:
-        yield rules.NOT_DEPLOYED.finding(subject, "No ModelDeployment uses the bundle")
-    for deployment in deployments:
-        name = f"modeldeployment/{deployment['name']}"
-        for condition in (Condition(**fields) for fields in deployment["conditions"]):
-            if condition.state == "invalid":
-                message, hint = f"The operator reports {condition}", f"See: kubectl describe {name}"
-                yield rules.DEPLOYMENT_FAILED.finding(name, message, hint=hint)
+def _deployment(resource: Resource) -> dict[str, Any]:
+    status = read_status(resource)
+    groups = [
+        {"name": group.get("name").text, "min_replicas": number(group.get("minReplicas"))}
+        for group in resource.spec.get("groups").items
+    ]
+    shown = [asdict(condition) for condition in status.conditions]
+    return {"name": resource.name, "state": status.state, "groups": groups, "conditions": shown}
 
 
 def _models(bundle: Bundle, found: list[Resource]) -> list[dict[str, Any]]:
@@ -229,15 +171,10 @@ def _summary(
         (d["name"], d["state"], [f"{g['name']} (min {g['min_replicas']})" for g in d["groups"]])
         for d in deployments or ()
     ]
-    served = [
-        (
-            m["model"],
-            m["roles"],
-            m["serving_name"] if m["routable"] else "(not routable)",
-            m["override"],
-        )
-        for m in models or ()
-    ]
+    served = []
+    for model in models or ():
+        name = model["serving_name"] if model["routable"] else "(not routable)"
+        served.append((model["model"], model["roles"], name, model["override"]))
     for header, rows in (
         (("DEPLOYMENT", "STATE", "GROUPS"), deployed),
         (("MODEL", "ROLE", "SERVING NAME", "OVERRIDE"), served),

@@ -6,7 +6,7 @@ from draftdock.findings.wording import printable
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> Iterator[str]:
-    """Indented lines, or none without rows. A list is joined, and an empty cell is a dash."""
+    """Aligned, indented lines, or none without rows. A list is joined; an empty cell is a dash."""
     cells = [[_cell(value) for value in row] for row in (header, *rows)] if rows else []
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:

@@ -1,29 +1,28 @@
 """Finding a checkpoint in the serving metadata: its family, profiles and served names."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from draftdock.families.base import Family
+from draftdock.families.base import Config, Family
 from draftdock.families.registry import normal_name
 from draftdock.kube.profiles import SPECULATIVE_DECODING, Profile
-from draftdock.model.model import PartialModel
 from draftdock.serving.families import sizes_of
-from draftdock.serving.format import FamilyFacts, ProfileFacts, ServedModel, embedded
+from draftdock.serving.format import Config, FamilyFacts, ProfileFacts, ServedModel, embedded
 from draftdock.serving.load import Serving
 from draftdock.serving.profiles import to_profile
 
 
 @dataclass(frozen=True)
 class Listing:
-    """One model of the pair, as the metadata sees it."""
+    """One size of model, as the metadata sees it."""
 
     serving: Serving
-    role: str
-    model: PartialModel
+    family: Family | None
     profile_name: str | None = None
 
     @property
     def facts(self) -> FamilyFacts:
-        family = self.model.family
+        family = self.family
         facts = self.serving.metadata.families.get(family.name) if family else None
         # A site may have given a built-in name other shapes.
         if family and facts and facts.shapes and sizes_of(facts.shapes.value) == family.shapes:
@@ -33,8 +32,7 @@ class Listing:
     @property
     def names(self) -> set[str]:
         """Keys for everything that this size is called."""
-        family = self.model.family
-        return family_names(self.serving, family) if family else set()
+        return family_names(self.serving, self.family) if self.family else set()
 
     @property
     def named_profile(self) -> Profile | None:
@@ -61,13 +59,14 @@ class Listing:
             return [profile] if (profile := self.named_profile) else []
         if profiles := self.site_profiles:
             return profiles
-        if not (builds := self.facts.configurations) or not self.model.family:
+        if not (builds := self.facts.configurations) or not self.family:
             return []
         drafted = any(each.draft_length for each in builds.value)
         facts = ProfileFacts("", (SPECULATIVE_DECODING,) if drafted else (), builds.value)
-        return [to_profile(self.model.family.name, facts)]
+        return [to_profile(self.family.name, facts)]
 
     def served(self, serving_name: str | None) -> list[ServedModel]:
+        """The listed models of this name, or without one, of this size."""
         listed = self.serving.metadata.models
         models, names = listed.value if listed else (), self.names
         if serving_name:
@@ -76,12 +75,52 @@ class Listing:
 
 
 def known_profiles(serving: Serving) -> dict[str, ProfileFacts]:
+    """The metadata's profiles by name."""
     return serving.metadata.profiles.value if serving.metadata.profiles else {}
 
 
 def family_names(serving: Serving, family: Family) -> set[str]:
+    """Every name of a family, in normal form."""
     facts = serving.metadata.families.get(family.name, FamilyFacts())
     stated = [
         name for fact in (facts.serving_names, facts.model_archs) if fact for name in fact.value
     ]
     return set(map(normal_name, (family.name, *family.aliases, *stated)))
+
+
+class ServedLength(NamedTuple):
+    tokens: int | None
+    source: str
+
+
+def served_length(
+    serving: Serving,
+    family: Family | None,
+    config: Config | None,
+    *,
+    max_seq_len: int | None = None,
+    max_seq_len_source: str = "--max_seq_len",
+    serving_name: str | None = None,
+    target_profile: str | None = None,
+) -> ServedLength:
+    """The length that a target is served at, and the words that say where it came from."""
+    if max_seq_len:
+        return ServedLength(max_seq_len, max_seq_len_source)
+    side = Listing(serving, family, target_profile)
+    if (profile := side.named_profile) and profile.max_sequence_length:
+        return ServedLength(profile.max_sequence_length, f"the profile {profile.name}")
+    if stated := [each for each in side.served(serving_name) if each.context_length]:
+        # Which of several is meant is unknown, and only the longest cannot pass a short draft.
+        longest = max(stated, key=lambda each: each.context_length or 0)
+        source = f"{longest.name} on the server"
+        if len({each.context_length for each in stated}) > 1:
+            source += f", the longest of {len(stated)} of this size; --serving_name picks one"
+        return ServedLength(longest.context_length, source)
+    own = config.context_length if config else None
+    limit = side.facts.max_sequence_length
+    if limit and family and (own is None or limit.value < own):
+        usual = embedded().families.get(family.name, FamilyFacts()).max_sequence_length
+        maximum = "embedded maximum" if limit == usual else "maximum"
+        source = f"the {maximum} for {family.name}, from {limit.source}, {limit.date}"
+        return ServedLength(limit.value, source)
+    return ServedLength(own, "the target's config")

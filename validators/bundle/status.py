@@ -1,0 +1,93 @@
+"""The rules about what the operator says of an applied bundle and its deployments."""
+
+from collections.abc import Iterator, Sequence
+
+from draftdock.bundle.conditions import Status, has_failed, read_status, remarks, why_pending
+from draftdock.findings.finding import Finding, Rule
+from draftdock.findings.wording import quote
+from draftdock.kube.resource import Resource
+
+REJECTED = Rule(
+    "BND060",
+    "error",
+    "The operator accepted the bundle",
+    why="A bundle that fails the operator's validation is not deployed.",
+    fix="Correct the bundle and apply it again. `bundle lint --cluster` finds the usual causes.",
+)
+LEGALIZER_ERROR = Rule(
+    "BND061",
+    "error",
+    "The legalizer found no error",
+    why="The legalizer checks that the bundle's models and configurations fit on a node.",
+    fix="Correct what it names. If memory is short, load fewer models, tiers or batch sizes.",
+)
+LEGALIZER_WARNING = Rule(
+    "BND062",
+    "warning",
+    "The legalizer gave no warning",
+    why="The bundle can be deployed, but the legalizer has a remark on it.",
+    fix="Read the remark before you deploy.",
+)
+PENDING = Rule(
+    "BND063",
+    "error",
+    "The operator has judged the current spec",
+    why="A status that is absent, in progress or about an earlier generation says nothing about "
+    "the bundle as it is now.",
+    fix="Wait for it with --wait SECONDS. If it never comes, check that the operator is running.",
+    unchecked=True,
+)
+UNDATED = Rule(
+    "BND064",
+    "warning",
+    "The status of an edited bundle says which generation it describes",
+    why="Without observedGeneration, the verdict on an earlier spec looks like a current one.",
+    fix="If you have just applied a change, look again in a minute.",
+)
+NOT_DEPLOYED = Rule(
+    "BND065",
+    "info",
+    "A ModelDeployment uses the bundle",
+    why="A bundle serves nothing until a deployment names it.",
+    fix="Apply a ModelDeployment whose spec.bundle is the bundle's name.",
+)
+DEPLOYMENT_FAILED = Rule(
+    "BND066",
+    "error",
+    "No deployment of the bundle reports a failure",
+    why="A valid bundle is still not served if its deployment is rejected.",
+    fix="See: kubectl describe modeldeployment NAME",
+)
+
+
+def check_verdict(subject: str, status: Status, wait: float) -> Iterator[Finding]:
+    """Findings for a status that rejects the bundle, or is still pending after `wait` seconds."""
+    if status.state == "pending":
+        waited = f" (waited {wait:g} s)" if wait else ""
+        yield PENDING.finding(subject, why_pending(status) + waited)
+    elif status.observed_generation is None and (status.generation or 0) > 1:
+        message = f"The spec is at generation {status.generation}, and the status names none"
+        yield UNDATED.finding(subject, message)
+    for condition in status.conditions:
+        if condition.state == "invalid":
+            yield REJECTED.finding(subject, f"The operator reports {condition}")
+    if has_failed(status.legalizer) and not remarks(status.legalizer, "errors"):
+        said = quote(str(status.legalizer.get("status").data))
+        message = f"The legalizer's status is {said}, though it lists no error"
+        hint = f"Look for the cause in the operator's log, and in: kubectl describe {subject}"
+        yield LEGALIZER_ERROR.finding(subject, message, hint=hint)
+    for key, rule in (("errors", LEGALIZER_ERROR), ("warnings", LEGALIZER_WARNING)):
+        for remark in remarks(status.legalizer, key):
+            yield rule.finding(subject, f"The legalizer says: {' '.join(remark.split())}")
+
+
+def check_deployed(subject: str, deployments: Sequence[Resource]) -> Iterator[Finding]:
+    """Findings for a bundle without a deployment, and for each failure that one reports."""
+    if not deployments:
+        yield NOT_DEPLOYED.finding(subject, "No ModelDeployment uses the bundle")
+    for deployment in deployments:
+        name = f"modeldeployment/{deployment.name}"
+        for condition in read_status(deployment).conditions:
+            if condition.state == "invalid":
+                message, hint = f"The operator reports {condition}", f"See: kubectl describe {name}"
+                yield DEPLOYMENT_FAILED.finding(name, message, hint=hint)
