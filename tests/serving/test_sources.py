@@ -52,7 +52,7 @@ def test_the_documented_schema_is_current():
 
 
 def test_embedded_data_needs_no_network_or_yaml_library():
-    script = "import sys, draftdock.validators.serving as s; s.load_serving(); print(*sys.modules)"
+    script = "import sys, draftdock.serving.load as s; s.load_serving(); print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert not {"httpx", "yaml", "ssl"} & set(modules)
 

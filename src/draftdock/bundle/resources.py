@@ -14,8 +14,7 @@ from draftdock.findings.wording import quote
 from draftdock.kube import documents
 from draftdock.kube.documents import Source
 from draftdock.kube.names import is_resource_name
-from draftdock.kube.resource import API_VERSION as API_VERSION
-from draftdock.kube.resource import Resource as Resource
+from draftdock.kube.resource import Resource
 from draftdock.system import container
 
 STANDARD_INPUT = "<stdin>"

@@ -1,10 +1,6 @@
 """Why a bundle cannot be read or edited. Those that judge one are in validators/bundle/."""
 
 from draftdock.findings.finding import Rule
-from draftdock.kube.rules import CRD_MISSING as CRD_MISSING
-from draftdock.kube.rules import DENIED as DENIED
-from draftdock.kube.rules import NO_CREDENTIALS as NO_CREDENTIALS
-from draftdock.kube.rules import UNREACHABLE as UNREACHABLE
 
 NO_BUNDLE = Rule(
     "BND002",

@@ -1,7 +1,6 @@
 """Kubernetes resources in YAML or JSON, read as kubectl reads them, with each value's position."""
 
 import bisect
-import codecs
 import contextlib
 import json
 import re
@@ -16,6 +15,7 @@ from draftdock.findings.wording import quote, size
 from draftdock.kube.rules import BAD_DOCUMENT
 from draftdock.system import limits
 from draftdock.system.jsonfile import failed_download
+from draftdock.system.text import decode_text, unicode_encoding
 
 MAX_BYTES = 32 * limits.MIB  # a cluster's whole catalogue is a few MB
 MAX_VALUES = 1_000_000  # counted with every alias expanded
@@ -114,22 +114,13 @@ def flatten(documents: list[Node]) -> Iterator[Node]:
 
 
 def decode(data: bytes, subject: str) -> Source:
-    """Decode UTF-8, UTF-16 or UTF-32, with or without a byte-order mark."""
+    """A file's text, with its encoding and byte-order mark for writing it back."""
     if len(data) > MAX_BYTES:
         raise _too_much(subject, f"The file is larger than {size(MAX_BYTES)}")
     if data and (problem := failed_download(data[:256])):
         raise BAD_DOCUMENT.error(subject, f"The file is {problem}", hint="Download it again.")
-    encoding = json.detect_encoding(data).removesuffix("-sig")
-    if encoding in ("utf-16", "utf-32"):
-        encoding += "-le" if data.startswith(codecs.BOM_UTF16_LE) else "-be"
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError as error:
-        message = f"The file is not Unicode text: byte {error.start:,} cannot be decoded"
-        line = data.count(b"\n", 0, error.start) + 1
-        raise BAD_DOCUMENT.error(subject, message, hint="Save it as UTF-8.", line=line) from None
-    body = text.lstrip("\ufeff")
-    return Source(subject, body, encoding, text[: len(text) - len(body)].encode(encoding))
+    text, encoding = decode_text(data, subject, BAD_DOCUMENT), unicode_encoding(data)
+    return Source(subject, text, encoding, mark=data[: len(data) - len(text.encode(encoding))])
 
 
 def parse_source(source: Source) -> list[Node]:

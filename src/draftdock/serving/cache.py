@@ -33,6 +33,8 @@ class Entry:
         """Store the entry. Returns why that failed, or ""."""
         if self.obstacle or not self.path:
             return self.obstacle
+        if decode(encode(metadata)) != metadata:  # a secret is blanked: no rule may read this
+            metadata = msgspec.structs.replace(metadata, fetched_at=None)
         try:
             if self.read() != metadata:  # most runs would write the same embedded data again
                 write_atomic(self.path, encode(metadata))

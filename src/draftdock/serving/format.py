@@ -10,6 +10,8 @@ import msgspec
 from msgspec import Meta
 from msgspec.structs import asdict, replace
 
+from draftdock.findings.secrets import hide_in
+
 SCHEMA_VERSION = 1
 FILE_NAME = "serving-metadata.json"
 
@@ -109,7 +111,7 @@ def to_data(metadata: ServingMetadata) -> dict[str, Any]:
 
 
 def encode(metadata: ServingMetadata) -> bytes:
-    """The file's bytes, indented down to the facts, so that a fact is one line to edit."""
+    """The file's bytes, without secrets. A fact is one line, to edit or to compare."""
 
     def lines(value: Any, depth: int) -> str:
         if not isinstance(value, dict) or not value or depth == 3:
@@ -118,7 +120,7 @@ def encode(metadata: ServingMetadata) -> bytes:
         items = [f"{indent}  {json.dumps(k)}: {lines(v, depth + 1)}" for k, v in value.items()]
         return "{\n" + ",\n".join(items) + f"\n{indent}}}"
 
-    return (lines(to_data(metadata), 0) + "\n").encode()
+    return (lines(hide_in(to_data(metadata)), 0) + "\n").encode()
 
 
 def json_schema() -> dict[str, Any]:

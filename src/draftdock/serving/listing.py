@@ -7,7 +7,7 @@ from draftdock.families.base import Config, Family
 from draftdock.families.registry import normal_name
 from draftdock.kube.profiles import SPECULATIVE_DECODING, Profile
 from draftdock.serving.families import sizes_of
-from draftdock.serving.format import Config, FamilyFacts, ProfileFacts, ServedModel, embedded
+from draftdock.serving.format import FamilyFacts, ProfileFacts, ServedModel, embedded
 from draftdock.serving.load import Serving
 from draftdock.serving.profiles import to_profile
 
