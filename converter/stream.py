@@ -5,7 +5,6 @@ import itertools
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Protocol
 
 from draftdock.converter.plan import Shard
 from draftdock.converter.recipes import Recipe
@@ -17,15 +16,17 @@ from draftdock.weights.values import Array, as_matrix, row_ranges
 _JOB_ELEMENTS = 1 << 23  # 16 MiB of output
 
 
-class Sink(Protocol):
-    """Where one shard's bytes go. Its methods are called from several threads."""
+class Sink:
+    """Where one shard's bytes go, from several threads. This one discards them."""
 
-    def write(self, data: bytes | Array, offset: int) -> None: ...
+    def write(self, data: bytes | Array, offset: int) -> None:
+        """Store bytes, which are valid only during the call."""
 
     def written(self, offset: int, length: int) -> None:
-        """This range is complete."""
+        """Note that a range is complete."""
 
-    def finish(self, crc32c: str) -> None: ...
+    def finish(self, crc32c: str) -> None:
+        """Keep the shard, which is complete and has this checksum."""
 
 
 @dataclass
@@ -47,9 +48,23 @@ class _Job:
 
 def stream(
     shards: Sequence[Shard], open_sink: Callable[[Shard], Sink], workers: int, meter: Meter
-) -> None:
-    """Shards are begun in order, so that a kill loses only those in progress."""
+) -> dict[str, str]:
+    """Fill shards and return their checksums. They are begun in order, so a kill loses few."""
+    checksums: dict[str, str] = {}
     renderer = functools.cache(lambda thread: Renderer())
+
+    def note(into: _OpenShard, offset: int, length: int, crc: int) -> None:
+        """Whoever adds a shard's last piece finishes it."""
+        with into.lock:
+            into.pieces.append((offset, length, crc))
+            into.remaining -= length
+            if into.remaining:
+                return
+        whole = 0
+        for _, size, piece in sorted(into.pieces):
+            whole = checksum.combine(whole, piece, size)
+        checksums[into.shard.name] = checksum.as_hex(whole)
+        into.sink.finish(checksum.as_hex(whole))
 
     def work(job: _Job) -> None:
         sink, length, crc = job.into.sink, 0, 0
@@ -61,14 +76,14 @@ def stream(
             length += len(chunk)
         for offset in job.offsets:
             sink.written(offset, length)
-            _note(job.into, offset, length, crc)
+            note(job.into, offset, length, crc)
 
     def jobs() -> Iterator[_Job]:
         for shard in shards:
             into = _OpenShard(shard, open_sink(shard), shard.size)
             into.sink.write(shard.header, 0)
             meter.advance(len(shard.header))
-            _note(into, 0, len(shard.header), checksum.extend(0, shard.header))
+            note(into, 0, len(shard.header), checksum.extend(0, shard.header))
             for recipe, offsets in _distinct(shard):
                 rows, columns = as_matrix(recipe.shape)
                 for span in row_ranges(0, rows, columns, _JOB_ELEMENTS) if columns else ():
@@ -76,6 +91,7 @@ def stream(
                     yield _Job(into, recipe, span, tuple(each + skipped for each in offsets))
 
     run_jobs(work, jobs(), workers, meter, stop_seconds=WORKER_STOP_SECONDS)
+    return checksums
 
 
 def _distinct(shard: Shard) -> Iterator[tuple[Recipe, list[int]]]:
@@ -85,36 +101,8 @@ def _distinct(shard: Shard) -> Iterator[tuple[Recipe, list[int]]]:
         yield recipes[0], list(offsets)
 
 
-def _note(into: _OpenShard, offset: int, length: int, crc: int) -> None:
-    """Whoever adds a shard's last piece finishes it."""
-    with into.lock:
-        into.pieces.append((offset, length, crc))
-        into.remaining -= length
-        if into.remaining:
-            return
-    whole = 0
-    for _, size, piece in sorted(into.pieces):
-        whole = checksum.combine(whole, piece, size)
-    into.sink.finish(checksum.as_hex(whole))
-
-
-@dataclass
-class _ChecksumSink:
-    result: str = ""
-
-    def write(self, data: bytes | Array, offset: int) -> None:
-        pass
-
-    def written(self, offset: int, length: int) -> None:
-        pass
-
-    def finish(self, crc32c: str) -> None:
-        self.result = crc32c
-
-
 def checksums_without_writing(
     shards: Sequence[Shard], workers: int, meter: Meter
 ) -> dict[str, str]:
-    sinks = {shard.name: _ChecksumSink() for shard in shards}
-    stream(shards, lambda shard: sinks[shard.name], workers, meter)
-    return {name: sink.result for name, sink in sinks.items()}
+    """Each shard's checksum, by its name."""
+    return stream(shards, lambda shard: Sink(), workers, meter)

@@ -30,7 +30,7 @@ class Claim:
     path: Path
 
     def confirm(self) -> None:
-        """A process that was frozen for long may have been taken for dead."""
+        """Raise if the claim is lost, as when a frozen process was taken for dead."""
         if not self.path.exists():
             raise rules.BUSY.error(str(self.path.parent), "Another run has taken over this output")
 
@@ -42,7 +42,7 @@ def claim(
     """Hold `scope` in a folder, which the last one to leave removes if it is empty."""
     stop = threading.Event()
     path = _acquire(folder, scope, is_rival, wait)
-    beating = threading.Thread(target=_beat, args=(path, stop), daemon=True)
+    beating = threading.Thread(target=_send_heartbeats, args=(path, stop), daemon=True)
     try:
         beating.start()
         yield Claim(path)
@@ -59,6 +59,7 @@ def claim(
 
 
 def is_claim(name: str) -> bool:
+    """Whether a file in a work folder is a run's claim."""
     return name.startswith(_PREFIX)
 
 
@@ -76,7 +77,7 @@ def _acquire(folder: Path, scope: str, is_rival: Callable[[str], bool], wait: bo
             for name in os.listdir(folder)
             if is_claim(name) and name != path.name and is_rival(name.split(".", 2)[-1])
         ]
-        states = [_judge(folder / name, seen) for name in rivals]
+        states = [_state_of(folder / name, seen) for name in rivals]
         if all(state == "dead" for state in states):
             return path
         path.unlink(missing_ok=True)
@@ -85,8 +86,8 @@ def _acquire(folder: Path, scope: str, is_rival: Callable[[str], bool], wait: bo
         time.sleep(random.uniform(0.02, 0.2))
 
 
-def _judge(path: Path, seen: dict[str, tuple[str, float]]) -> str:
-    """ "dead", "alive" or "unknown". A contender withdraws at once, so only a holder is "alive"."""
+def _state_of(path: Path, seen: dict[str, tuple[str, float]]) -> str:
+    """Whether a rival is "dead", "alive" or "unknown". Only a holder stays to be "alive"."""
     content, now = _read(path), time.monotonic()
     if not os.path.exists(path):
         return "dead"
@@ -110,7 +111,7 @@ def _read(path: Path) -> str:
         return ""
 
 
-def _beat(path: Path, stop: threading.Event) -> None:
+def _send_heartbeats(path: Path, stop: threading.Event) -> None:
     beats = 0
     while not stop.wait(HEARTBEAT_SECONDS):
         beats += 1

@@ -67,7 +67,7 @@ def _linux_call(name: str) -> Callable[..., object]:
 
 
 def free_bytes(path: Path) -> int | None:
-    """Where `path` is or would be. None on a mount that does not say, as some FUSE ones do."""
+    """The free space where `path` is or would be. None on a mount that does not say."""
     existing = next(folder for folder in (path, *path.parents) if os.path.exists(folder))
     try:
         status = os.statvfs(existing)

@@ -1,35 +1,38 @@
-"""Making a finished stage the output, so that the folder is old, new or unloadable: never a mix."""
+"""Making a finished job the output, so that the folder is old, new or unloadable: never a mix."""
 
 import os
 from pathlib import Path
 
-from draftdock.converter.output.destination import WORK, earlier_output
-from draftdock.converter.output.staging import PUBLISHING, Stage
+from draftdock.converter.output.existing import WORK, earlier_output
+from draftdock.converter.output.staging import PUBLISHING, JobFolder
 from draftdock.converter.plan import Plan
 from draftdock.model.manifest import Manifest, encode_manifest
+from draftdock.publish.steps import WRITTEN_LAST
 from draftdock.system.files import sync_folder
-from draftdock.weights.filenames import CONFIG, INDEX, MANIFEST
+from draftdock.weights.filenames import INDEX, MANIFEST
 
-_LAST = (MANIFEST, CONFIG, INDEX)  # in this order; the index is what makes a folder loadable
+_LAST = (MANIFEST, *WRITTEN_LAST)
 
 
-def publish(stage: Stage, plan: Plan, manifest: Manifest, output: Path) -> None:
+def publish(staged: JobFolder, plan: Plan, manifest: Manifest, output: Path) -> None:
+    """Add the side files and the manifest to the finished shards, and make them the output."""
     contents = {**plan.side_files, MANIFEST: encode_manifest(manifest)}
     for name in _in_order(list(contents)):
-        stage.add(name, contents[name])
-    sync_folder(stage.files)
-    work = stage.folder.parent
+        staged.add(name, contents[name])
+    sync_folder(staged.files)
+    work = staged.folder.parent
     if work == output / WORK:
-        stage.files.rename(work / PUBLISHING)
+        staged.files.rename(work / PUBLISHING)
         sync_folder(work)
         finish_publishing(output)
     else:
-        stage.files.rename(output)
+        staged.files.rename(output)
         sync_folder(output.parent)
-    stage.remove()
+    staged.remove()
 
 
 def is_publishing(output: Path) -> bool:
+    """Whether a run was moving a complete output into this folder."""
     return (output / WORK / PUBLISHING).is_dir()
 
 
@@ -37,15 +40,14 @@ def finish_publishing(output: Path) -> None:
     """Move the files in one by one. After a kill at any step, calling this again completes it."""
     incoming = output / WORK / PUBLISHING
     names = _in_order(os.listdir(incoming))
-    for name in (INDEX, CONFIG):
+    for name in reversed(WRITTEN_LAST):
         if name in names:
             (output / name).unlink(missing_ok=True)
     sync_folder(output)
     if MANIFEST in names:
         old, new = (earlier_output(folder, str(folder))[0] for folder in (output, incoming))
-        for name in old.files if old and new else ():
-            if new and name not in new.files:
-                (output / name).unlink(missing_ok=True)
+        for name in old.files.keys() - new.files.keys() if old and new else ():
+            (output / name).unlink(missing_ok=True)
     for name in names:
         if name == INDEX:
             sync_folder(output)

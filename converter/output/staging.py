@@ -6,7 +6,7 @@
     WORK/JOB/SHARD.*.tmp    a shard in progress
     WORK/publishing/        a complete output on its way into an existing folder
 
-JOB is a digest of the plan, the source and the tool's version, so nothing else can be resumed.
+JOB is a digest of the plan, the source and the arithmetic's version, so nothing else is resumed.
 """
 
 import contextlib
@@ -18,12 +18,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from draftdock.converter.output.claims import is_claim
-from draftdock.converter.output.destination import WORK
 from draftdock.converter.output.disk import OutputFile
+from draftdock.converter.output.existing import WORK
 from draftdock.converter.plan import Shard
+from draftdock.converter.stream import Sink
 from draftdock.storage import checksum
 from draftdock.storage.local import LocalStore
-from draftdock.system import files
 from draftdock.system.jsonfile import dump_json
 
 RECORD_VERSION = 1
@@ -31,21 +31,23 @@ PUBLISHING = "publishing"
 
 
 def beside(output: Path) -> Path:
+    """The work folder of an output that does not exist yet."""
     return output.with_name(f".{output.name[:200]}{WORK}")
 
 
 def work_folder(output: Path) -> Path:
-    """Inside a folder that exists, since it may be a mount point; else beside it."""
+    """Where work goes: inside an output that exists, as it may be a mount point, or beside it."""
     return output / WORK if output.is_dir() else beside(output)
 
 
 def other_jobs(work: Path, job: str) -> list[Path]:
+    """The folders of every job but this one."""
     names = [name for name in os.listdir(work) if not is_claim(name)]
     return [work / name for name in names if name not in (job, PUBLISHING)]
 
 
 @dataclass(frozen=True)
-class Stage:
+class JobFolder:
     folder: Path
     _open: list[OutputFile] = field(default_factory=list)
 
@@ -68,6 +70,7 @@ class Stage:
         return crc if checksum.file_crc32c(LocalStore(str(self.files)), shard.name) == crc else None
 
     def clear(self, shard: Shard) -> None:
+        """Remove every trace of a shard."""
         for path in (self._record(shard), *self.folder.glob(f"{shard.name}.*.tmp")):
             path.unlink(missing_ok=True)
         (self.files / shard.name).unlink(missing_ok=True)
@@ -82,18 +85,19 @@ class Stage:
         file.path.replace(self.files / name)
 
     def add(self, name: str, content: bytes) -> None:
+        """Write a small file among the finished ones."""
         file = self.create(name, len(content))
         file.write(content, 0)
         self.keep(file, name)
 
     def record(self, shard: Shard, crc32c: str) -> None:
-        """Not synced: a record that is lost or torn only costs its shard's work."""
+        """Note a finished shard. Not synced: a lost or torn record only costs its shard's work."""
         mtime = (self.files / shard.name).stat().st_mtime_ns
         record = {"version": RECORD_VERSION, "crc32c": crc32c, "mtime_ns": mtime}
         self._record(shard).write_bytes(dump_json(record))
 
     @contextlib.contextmanager
-    def tidying(self) -> Iterator[None]:
+    def removing_unfinished(self) -> Iterator[None]:
         """However the block ends, no unfinished file is left."""
         try:
             yield
@@ -105,27 +109,22 @@ class Stage:
                     file.path.unlink(missing_ok=True)
 
     def remove(self) -> None:
+        """Remove the folder with all that it holds."""
         shutil.rmtree(self.folder, ignore_errors=True)
 
     def _record(self, shard: Shard) -> Path:
         return self.folder / f"{shard.name}.json"
 
 
-class StagedShard:
+class StagedShard(Sink):
     """The sink that writes a shard. `confirm` must pass before the shard counts as finished."""
 
-    def __init__(self, stage: Stage, shard: Shard, confirm: Callable[[], None]) -> None:
-        self._stage, self._shard, self._confirm = stage, shard, confirm
-        self._file = stage.create(shard.name, shard.size)
-        self.write, self.written = self._file.write, self._file.written
+    def __init__(self, staged: JobFolder, shard: Shard, confirm: Callable[[], None]) -> None:
+        self._staged, self._shard, self._confirm = staged, shard, confirm
+        self._file = staged.create(shard.name, shard.size)
+        self.write, self.written = self._file.write, self._file.written  # type: ignore[method-assign]
 
     def finish(self, crc32c: str) -> None:
         self._confirm()
-        self._stage.keep(self._file, self._shard.name)
-        self._stage.record(self._shard, crc32c)
-
-
-def prepare(work: Path, job: str) -> Stage:
-    stage = Stage(work / job)
-    files.make_folder(stage.files, shared=True)
-    return stage
+        self._staged.keep(self._file, self._shard.name)
+        self._staged.record(self._shard, crc32c)

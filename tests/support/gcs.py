@@ -177,7 +177,7 @@ def running_gcs():
 
 @pytest.fixture
 def gcs(monkeypatch):
-    monkeypatch.setattr("draftdock.storage.remote.pause", lambda seconds: None)
+    monkeypatch.setattr("draftdock.net.retry.pause", lambda seconds: None)
     with running_gcs() as server:
         monkeypatch.setenv("STORAGE_EMULATOR_HOST", server.url)
         yield server

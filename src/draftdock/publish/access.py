@@ -14,6 +14,7 @@ from draftdock.findings.wording import count, some
 from draftdock.publish import rules
 
 Access = Literal["granted", "conditional", "not_granted", "unknown"]
+Verdict = tuple[Access, tuple[Finding, ...]]
 
 # Loading a folder takes both storage.objects.get and storage.objects.list.
 _FULL_ROLES = {"objectViewer", "objectUser", "objectAdmin", "admin"}
@@ -27,14 +28,11 @@ def member_of(reader: str) -> str:
         return f"serviceAccount:{reader}"
     if re.fullmatch(r"(serviceAccount|principal|principalSet|group|user):\S+", reader):
         return reader
-    raise USAGE.error(
-        reader,
-        "--reader is not a service account",
-        hint="Give its address, such as NAME@PROJECT.iam.gserviceaccount.com.",
-    )
+    hint = "Give its address, such as NAME@PROJECT.iam.gserviceaccount.com."
+    raise USAGE.error(reader, "--reader is not a service account", hint=hint)
 
 
-def judge_policy(bindings: Iterable[Mapping[str, Any]], member: str) -> Access:
+def _access_of(bindings: Iterable[Mapping[str, Any]], member: str) -> Access:
     names = {member.lower(), "allusers", "allauthenticatedusers"}
     own = [binding for binding in bindings if names & set(map(str.lower, binding["members"]))]
 
@@ -48,14 +46,14 @@ def judge_policy(bindings: Iterable[Mapping[str, Any]], member: str) -> Access:
 
 
 def grant_command(bucket: str, member: str) -> str:
+    """The gcloud command that lets an account read a bucket."""
     words = ["gcloud", "storage", "buckets", "add-iam-policy-binding", bucket]
     return shlex.join([*words, f"--member={member}", "--role=roles/storage.objectViewer"])
 
 
-def check_policy(
-    bucket: str, bindings: Iterable[Mapping[str, Any]], member: str
-) -> tuple[Access, tuple[Finding, ...]]:
-    access = judge_policy(bindings, member)
+def check_policy(bucket: str, bindings: Iterable[Mapping[str, Any]], member: str) -> Verdict:
+    """What a bucket's policy lets an account do, with a warning unless it may read."""
+    access = _access_of(bindings, member)
     if access == "granted":
         return access, ()
     message = (
@@ -69,23 +67,17 @@ def check_policy(
 
 
 def check_folder(folder: Path, names: Iterable[str], source_uri: str | None) -> Iterator[Finding]:
-    """Judge the mode bits of what exists. Access control lists are not read."""
+    """Warn of paths that other users cannot read, by their mode bits and not their ACLs."""
     paths = [folder / name for name in names]
     needs = dict.fromkeys(paths, stat.S_IROTH)
     needs |= dict.fromkeys({folder, *(path.parent for path in paths)}, stat.S_IROTH | stat.S_IXOTH)
     needs |= dict.fromkeys(_shared_parents(folder, source_uri), stat.S_IXOTH)
-    closed = sorted(
-        str(path)
-        for path, bits in needs.items()
-        if os.path.exists(path) and path.stat().st_mode & bits != bits
-    )
+    modes = {path: path.stat().st_mode for path in needs if os.path.exists(path)}
+    closed = sorted(str(path) for path, mode in modes.items() if needs[path] & ~mode)
     if closed:
-        yield rules.PRIVATE_ON_SHARE.finding(
-            str(folder),
-            f"Other users cannot read {count(len(closed), 'path')}: {some(closed)}",
-            hint=shlex.join(["chmod", "o+rX", *closed]),
-            paths=closed,
-        )
+        message = f"Other users cannot read {count(len(closed), 'path')}: {some(closed)}"
+        hint = shlex.join(["chmod", "o+rX", *closed])
+        yield rules.PRIVATE_ON_SHARE.finding(str(folder), message, hint=hint, paths=closed)
 
 
 def _shared_parents(folder: Path, source_uri: str | None) -> list[Path]:

@@ -8,51 +8,53 @@ from draftdock.findings.report import Report
 from draftdock.findings.wording import command, count, size, some
 from draftdock.publish import rules
 from draftdock.publish.access import Access
-from draftdock.publish.plan import Plan
+from draftdock.publish.steps import Steps
 
 
-def plan_findings(plan: Plan, destination: str, force: bool) -> Iterator[Finding]:
-    if plan.remove and not force:
-        parts = [f"other content in {some(plan.different)}"] if plan.different else []
-        parts += [f"{some(plan.stray)}, which this one lacks"] if plan.stray else []
+def conflicts(steps: Steps, destination: str, force: bool) -> Iterator[Finding]:
+    """Findings for what the destination holds besides this checkpoint."""
+    if steps.remove and not force:
+        parts = [f"other content in {some(steps.different)}"] if steps.different else []
+        parts += [f"{some(steps.stray)}, which this one lacks"] if steps.stray else []
         message = f"The destination holds another checkpoint, with {', and '.join(parts)}"
         yield rules.CONFLICT.finding(
-            destination, message, different=plan.different, stray=plan.stray
+            destination, message, different=steps.different, stray=steps.stray
         )
-    if foreign := [name for name in plan.foreign if not name.startswith(".")]:
+    if foreign := [name for name in steps.foreign if not name.startswith(".")]:
         message = f"Other files at the destination stay as they are: {some(foreign, 5)}"
         yield rules.LEFT_ALONE.finding(destination, message, hint="", files=foreign)
 
 
-def with_plan(report: Report, plan: Plan, destination: str, dry_run: bool) -> Report:
-    sent = sum(file.size for file in plan.send)
+def with_steps(report: Report, steps: Steps, destination: str, dry_run: bool) -> Report:
+    """The report with the files that were kept, removed and sent."""
+    sent = sum(file.size for file in steps.send)
     lines = [
-        f"{'Would send' if dry_run else 'Sent and verified'} {count(len(plan.send), 'file')}, "
-        f"{size(sent)}, to {destination}; {len(plan.keep):,} already there."
+        f"{'Would send' if dry_run else 'Sent and verified'} {count(len(steps.send), 'file')}, "
+        f"{size(sent)}, to {destination}; {len(steps.keep):,} already there."
     ]
     if dry_run:
-        lines += [f"  remove  {name}" for name in plan.remove]
-        lines += [f"  keep    {file.name}" for file in plan.keep]
-        lines += [f"  send    {file.name} ({size(file.size)})" for file in plan.send]
-    elif plan.remove:
-        lines.append(f"Removed first: {some(plan.remove, 5)}")
+        lines += [f"  remove  {name}" for name in steps.remove]
+        lines += [f"  keep    {file.name}" for file in steps.keep]
+        lines += [f"  send    {file.name} ({size(file.size)})" for file in steps.send]
+    elif steps.remove:
+        lines.append(f"Removed first: {some(steps.remove, 5)}")
     data = {
         "destination": destination,
         "dry_run": dry_run,
-        "removed": list(plan.remove),
-        "files": [{**asdict(file), "action": "keep"} for file in plan.keep]
-        + [{**asdict(file), "action": "send"} for file in plan.send],
+        "removed": list(steps.remove),
+        "files": [{**asdict(file), "action": "keep"} for file in steps.keep]
+        + [{**asdict(file), "action": "send"} for file in steps.send],
         "bytes_sent": 0 if dry_run else sent,
     }
     return replace(report, summary=tuple(lines), data={**report.data, **data})
 
 
-def with_source(report: Report, source: str | None, dry_run: bool) -> Report:
-    """End with the value for the bundle, and the command that puts it there."""
+def with_source(report: Report, source: str | None) -> Report:
+    """The report, ending with the value for the bundle and the command that puts it there."""
     words = ("bundle", "set-checkpoint", "BUNDLE_FILE", "--model", "DRAFT_NAME")
     next_command = command(*words, "--source", source or "nfs://ADDRESS", "--in_place")
     closing = (
-        *(["This was a dry run: nothing was written."] if dry_run else []),
+        *(["This was a dry run: nothing was written."] if report.data["dry_run"] else []),
         *([f"source: {source}"] if source else []),
         f"next: {next_command}",
     )
@@ -64,13 +66,11 @@ def with_source(report: Report, source: str | None, dry_run: bool) -> Report:
     return replace(report, findings=findings, closing=closing, data=data)
 
 
-def with_reader(
-    report: Report, member: str, access: Access, findings: tuple[Finding, ...]
+def with_access(
+    report: Report, member: str | None, access: Access, findings: tuple[Finding, ...]
 ) -> Report:
+    """The report with the findings of an access check, and its answer for `member`."""
     granted = (f"The bucket's policy lets {member} read.",) if access == "granted" else ()
-    return replace(
-        report,
-        findings=report.findings + findings,
-        summary=report.summary + granted,
-        data={**report.data, "reader": {"member": member, "access": access}},
-    )
+    data = {**report.data, **({"reader": {"member": member, "access": access}} if member else {})}
+    summary = report.summary + granted
+    return replace(report, findings=report.findings + findings, summary=summary, data=data)

@@ -1,15 +1,17 @@
-"""What an upload needs from a place: list, create and remove. Nothing is ever overwritten."""
+"""The one interface for writing a checkpoint somewhere. Nothing is ever overwritten."""
 
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from draftdock.findings.finding import DraftdockError
 from draftdock.publish import rules
+from draftdock.publish.access import Verdict
 from draftdock.storage import checksum
 from draftdock.storage.base import Store
 from draftdock.system.parallel import Meter
+from draftdock.system.progress import Progress
 
 _TRIES_AFTER_CORRUPTION = 3
 
@@ -17,28 +19,28 @@ _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class File:
-    """A file to publish."""
+class StoredFile:
+    size: int  # -1 for an entry that can equal no file, such as a link
+    version: str
+    crc32c: str | None = None  # None where it takes a read to know
 
+
+@dataclass(frozen=True)
+class File:
     name: str
     size: int
     crc32c: str  # 8 hex digits
 
-
-@dataclass(frozen=True)
-class Held:
-    """A file at the destination."""
-
-    size: int  # -1 for an entry that can equal no file, such as a link
-    version: str
-    crc32c: str | None = None  # None where it takes a read to know
+    def matches(self, stored: StoredFile | None) -> bool:
+        """Whether a file at the destination is known to have this content."""
+        return stored is not None and (stored.size, stored.crc32c) == (self.size, self.crc32c)
 
 
 class Corrupted(Exception):
     """The file arrived with another checksum, and was not kept."""
 
 
-class Reader:
+class SourceReader:
     """A source file as a stream. It withholds the last bytes if the file has changed."""
 
     def __init__(self, source: Store, file: File, meter: Meter) -> None:
@@ -71,27 +73,37 @@ class Destination(ABC):
     address: str  # without a trailing slash
 
     @abstractmethod
-    def list(self) -> Mapping[str, Held]:
+    def list(self) -> Mapping[str, StoredFile]:
         """The files there now, with those in the subfolders that loaders read."""
 
-    @abstractmethod
-    def crc32c(self, name: str, held: Held, meter: Meter) -> str | None:
-        """The checksum of a listed file."""
+    def identical(
+        self,
+        files: Iterable[File],
+        stored: Mapping[str, StoredFile],
+        workers: int,
+        progress: Progress,
+    ) -> set[str]:
+        """The names of the files that are already there with the same content."""
+        return {file.name for file in files if file.matches(stored.get(file.name))}
 
-    @abstractmethod
-    def check_room(self, needed: int) -> None:
+    def check_room(self, needed: int) -> None:  # noqa: B027
         """Refuse, before anything is removed, if this many more bytes cannot be stored."""
 
     @abstractmethod
-    def remove(self, name: str, held: Held) -> None:
+    def check_access(self, names: Iterable[str], member: str | None, uri: str | None) -> Verdict:
+        """Whether the platform can read these files, as `member` or at the address `uri`."""
+
+    @abstractmethod
+    def remove(self, name: str, stored: StoredFile) -> None:
         """Remove a listed file durably."""
 
     @abstractmethod
-    def create(self, file: File, reader: Reader) -> Held:
+    def create(self, file: File, reader: SourceReader) -> StoredFile:
         """Make the file appear whole and verified, or not at all. Raises `Corrupted`."""
 
-    def send(self, source: Store, file: File, meter: Meter) -> Held:
-        reader = Reader(source, file, meter)
+    def send(self, source: Store, file: File, meter: Meter) -> StoredFile:
+        """Create a copy of a source file, again if it arrives corrupted."""
+        reader = SourceReader(source, file, meter)
         for _ in range(_TRIES_AFTER_CORRUPTION):
             try:
                 return self.create(file, reader)
@@ -105,5 +117,6 @@ class Destination(ABC):
         return f"{self.address}/{name}"
 
     def written_by_another(self, name: str) -> DraftdockError:
+        """The error for a file that is not as this run left or found it."""
         message = "Another job wrote or removed the file during this upload"
         return rules.CHANGED_MEANWHILE.error(self.path(name), message)

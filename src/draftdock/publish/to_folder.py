@@ -4,21 +4,24 @@ import errno
 import os
 import shutil
 import stat
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import BinaryIO
 
 from draftdock.findings.rules import CANNOT_WRITE
 from draftdock.findings.wording import size
 from draftdock.publish import rules
-from draftdock.publish.contents import SUBFOLDERS, affects_loading
-from draftdock.publish.destination import Corrupted, Destination, File, Held, Reader
-from draftdock.publish.plan import partial_name
+from draftdock.publish.access import Verdict, check_folder
+from draftdock.publish.destination import Corrupted, Destination, File, SourceReader, StoredFile
+from draftdock.publish.steps import partial_name
 from draftdock.storage import checksum
+from draftdock.storage.checksum import file_crc32c
 from draftdock.storage.local import LocalStore
 from draftdock.system import container, files
 from draftdock.system.limits import MIB
-from draftdock.system.parallel import Meter
+from draftdock.system.parallel import Meter, map_jobs
+from draftdock.system.progress import Progress
+from draftdock.weights.filenames import TEMPLATE_FOLDER, affects_loading
 
 _CHUNK_BYTES = 4 * MIB
 _SYNC_BYTES = 128 * MIB  # a process cannot exit during a sync, so none may be long
@@ -42,10 +45,10 @@ class FolderDestination(Destination):
             message = "The destination is on the container's own disk, not on a mount"
             raise rules.BAD_DESTINATION.error(self.address, message, hint=container.path_hint())
 
-    def list(self) -> Mapping[str, Held]:
-        held = {}
+    def list(self) -> Mapping[str, StoredFile]:
+        stored = {}
         with files.writing(self.address):
-            for prefix in ("", *(f"{folder}/" for folder in SUBFOLDERS)):
+            for prefix in ("", f"{TEMPLATE_FOLDER}/"):
                 folder = self.folder / prefix
                 # Through a link, --force would remove files that are somewhere else.
                 if folder.is_symlink():
@@ -53,14 +56,26 @@ class FolderDestination(Destination):
                 for name in sorted(os.listdir(folder)) if folder.is_dir() else ():
                     status = (folder / name).lstat()
                     if not stat.S_ISDIR(status.st_mode):
-                        held[prefix + name] = _held(status)
-                    elif affects_loading(prefix + name):
+                        stored[prefix + name] = _stored(status)
+                    elif name != TEMPLATE_FOLDER and affects_loading(prefix + name):
                         message = "A folder has the name of a checkpoint's file"
                         raise rules.BAD_DESTINATION.error(self.path(prefix + name), message)
-        return held
+        return stored
 
-    def crc32c(self, name: str, held: Held, meter: Meter) -> str:
-        return checksum.file_crc32c(LocalStore(self.address), name, meter.advance)
+    def identical(
+        self,
+        files: Iterable[File],
+        stored: Mapping[str, StoredFile],
+        workers: int,
+        progress: Progress,
+    ) -> set[str]:
+        alike = [f for f in files if f.name in stored and stored[f.name].size == f.size]
+        meter, here = Meter(progress, sum(file.size for file in alike)), LocalStore(self.address)
+        crcs = map_jobs(lambda f: file_crc32c(here, f.name, meter.advance), alike, workers, meter)
+        return {file.name for file in alike if crcs[file] == file.crc32c}
+
+    def check_access(self, names: Iterable[str], member: str | None, uri: str | None) -> Verdict:
+        return "unknown", tuple(check_folder(self.folder, names, uri))
 
     def check_room(self, needed: int) -> None:
         if not os.access(self._existing, os.W_OK | os.X_OK):
@@ -70,15 +85,15 @@ class FolderDestination(Destination):
             message = f"The upload needs {size(needed)}, and {size(usage.free)} is free"
             raise CANNOT_WRITE.error(self.address, message)
 
-    def remove(self, name: str, held: Held) -> None:
+    def remove(self, name: str, stored: StoredFile) -> None:
         path = self.folder / name
         with files.writing(self.path(name)):
-            if not os.path.lexists(path) or _held(path.lstat()) != held:
+            if not os.path.lexists(path) or _stored(path.lstat()) != stored:
                 raise self.written_by_another(name)
             path.unlink()
             files.sync_folder(path.parent)
 
-    def create(self, file: File, reader: Reader) -> Held:
+    def create(self, file: File, reader: SourceReader) -> StoredFile:
         path = self.folder / file.name
         partial = path.with_name(partial_name())
         with files.writing(self.path(file.name)):
@@ -91,13 +106,13 @@ class FolderDestination(Destination):
                 files.share(partial)
                 files.hand_over(partial)
                 reader.raise_if_cancelled()
-                self._publish(partial, file.name)
+                self._give_name(partial, file.name)
             finally:
                 partial.unlink(missing_ok=True)
             files.sync_folder(path.parent)
-            return _held(path.lstat())
+            return _stored(path.lstat())
 
-    def _publish(self, partial: Path, name: str) -> None:
+    def _give_name(self, partial: Path, name: str) -> None:
         """Give the copy its name. A link, unlike a rename, fails if the name is taken."""
         path = self.folder / name
         try:
@@ -113,7 +128,7 @@ class FolderDestination(Destination):
             partial.rename(path)
 
 
-def _fill(copy: BinaryIO, reader: Reader) -> None:
+def _fill(copy: BinaryIO, reader: SourceReader) -> None:
     while data := reader.read(_CHUNK_BYTES):
         copy.write(data)
         if reader.tell() % _SYNC_BYTES == 0:
@@ -122,7 +137,7 @@ def _fill(copy: BinaryIO, reader: Reader) -> None:
     os.fsync(copy.fileno())
 
 
-def _read_back(copy: BinaryIO, reader: Reader) -> str:
+def _read_back(copy: BinaryIO, reader: SourceReader) -> str:
     """The checksum of what the server stored, rather than of this machine's cache."""
     if hasattr(os, "posix_fadvise"):
         os.posix_fadvise(copy.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
@@ -134,7 +149,7 @@ def _read_back(copy: BinaryIO, reader: Reader) -> str:
     return checksum.as_hex(crc)
 
 
-def _held(status: os.stat_result) -> Held:
+def _stored(status: os.stat_result) -> StoredFile:
     # A link counts as different content: the cluster may not see where it leads.
     regular = stat.S_ISREG(status.st_mode)
-    return Held(status.st_size if regular else -1, str(status.st_mtime_ns))
+    return StoredFile(status.st_size if regular else -1, str(status.st_mtime_ns))

@@ -2,21 +2,22 @@
 
 import base64
 import contextlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
 from google.api_core.exceptions import NotFound, PreconditionFailed
 from google.cloud.storage.retry import DEFAULT_RETRY
 
-from draftdock.findings.finding import DraftdockError, Finding
+from draftdock.findings.finding import DraftdockError
+from draftdock.net import retry
 from draftdock.publish import access, rules
-from draftdock.publish.contents import SUBFOLDERS
-from draftdock.publish.destination import Corrupted, Destination, File, Held, Reader
+from draftdock.publish.access import Verdict
+from draftdock.publish.destination import Corrupted, Destination, File, SourceReader, StoredFile
 from draftdock.storage import remote
 from draftdock.storage.gcs_client import Bucket, Refused, split_address
 from draftdock.storage.rules import NO_BUCKET
 from draftdock.system.limits import MIB
-from draftdock.system.parallel import Meter
+from draftdock.weights.filenames import TEMPLATE_FOLDER
 
 T = TypeVar("T")
 
@@ -28,17 +29,15 @@ class GcsDestination(Destination):
     def __init__(self, address: str) -> None:
         name, path = split_address(address)
         if not path:
-            raise rules.BAD_DESTINATION.error(
-                address,
-                "The destination is a whole bucket",
-                hint=f"Add a prefix for this version, such as gs://{name}/draft/v1.",
-            )
+            message = "The destination is a whole bucket"
+            hint = f"Add a prefix for this version, such as gs://{name}/draft/v1."
+            raise rules.BAD_DESTINATION.error(address, message, hint=hint)
         self.address = f"gs://{name}/{path}"
         self.bucket = Bucket(name, self.address)
         self._prefix = f"{path}/"
         self._pauses = remote.FIRST_PAUSES
 
-    def list(self) -> Mapping[str, Held]:
+    def list(self) -> Mapping[str, StoredFile]:
         try:
             blobs, folders = self.bucket.objects(self._prefix, self._pauses)
         except DraftdockError as error:
@@ -47,38 +46,33 @@ class GcsDestination(Destination):
             hint = "Check the bucket's name, or create it with gcloud storage buckets create."
             raise NO_BUCKET.error(self.address, error.finding.message, hint=hint) from None
         self._pauses = remote.PAUSES
-        for folder in set(folders) & set(SUBFOLDERS):
+        for folder in set(folders) & {TEMPLATE_FOLDER}:
             inner, _ = self.bucket.objects(f"{self._prefix}{folder}/")
             blobs |= {f"{folder}/{name}": blob for name, blob in inner.items()}
-        return {name: _held(blob) for name, blob in blobs.items()}
+        return {name: _stored(blob) for name, blob in blobs.items()}
 
-    def crc32c(self, name: str, held: Held, meter: Meter) -> str | None:
-        meter.advance(held.size)
-        return held.crc32c
+    def remove(self, name: str, stored: StoredFile) -> None:
+        self._retried(name, lambda: self._delete(name, stored))
 
-    def check_room(self, needed: int) -> None:
-        """A bucket has no size."""
-
-    def remove(self, name: str, held: Held) -> None:
-        self._insist(name, lambda: self._delete(name, held))
-
-    def create(self, file: File, reader: Reader) -> Held:
+    def create(self, file: File, reader: SourceReader) -> StoredFile:
         tried = False
 
-        def attempt() -> Held:
+        def attempt() -> StoredFile:
             nonlocal tried
             reader.raise_if_cancelled()
             # The try before may have succeeded, with only its reply lost.
-            if tried and (held := self._find(file)):
-                return held
+            if tried and (stored := self._find(file)):
+                return stored
             tried = True
             reader.rewind()
             return self._write(file, reader)
 
-        return self._insist(file.name, attempt)
+        return self._retried(file.name, attempt)
 
-    def check_reader(self, member: str) -> tuple[access.Access, tuple[Finding, ...]]:
+    def check_access(self, names: Iterable[str], member: str | None, uri: str | None) -> Verdict:
         """What the bucket's policy says of an account. testIamPermissions speaks only for us."""
+        if not member:
+            return "unknown", ()
 
         def fetch() -> Any:
             with self.bucket.translating():
@@ -96,7 +90,7 @@ class GcsDestination(Destination):
             return "unknown", (rules.POLICY_UNKNOWN.finding(bucket, message, hint=hint),)
         return access.check_policy(bucket, policy.bindings, member)
 
-    def _write(self, file: File, reader: Reader) -> Held:
+    def _write(self, file: File, reader: SourceReader) -> StoredFile:
         blob = self.bucket.api.blob(self._prefix + file.name, chunk_size=CHUNK_BYTES)
         # Given the checksum beforehand, GCS never lets a corrupted object exist.
         blob.crc32c = base64.b64encode(bytes.fromhex(file.crc32c)).decode()
@@ -113,51 +107,51 @@ class GcsDestination(Destination):
                     retry=_CHUNK_RETRY if file.size > CHUNK_BYTES else None,
                 )
         except Refused as refusal:
-            if held := self._find(file):
-                return held
+            if stored := self._find(file):
+                return stored
             if "crc32c" in str(refusal).lower():
                 raise Corrupted from None
             if refusal.status in (404, 410, 412) or (reader.tell() and file.size > CHUNK_BYTES):
-                raise remote.Transient(f"GCS dropped the upload: {refusal}") from None
+                raise retry.Transient(f"GCS dropped the upload: {refusal}") from None
             raise
         except ValueError:  # the library cannot continue when GCS kept only part of a chunk
-            raise remote.Transient("GCS kept only part of a chunk") from None
-        held = _held(blob)
-        if (held.size, held.crc32c) != (file.size, file.crc32c):
-            self.remove(file.name, held)
+            raise retry.Transient("GCS kept only part of a chunk") from None
+        stored = _stored(blob)
+        if not file.matches(stored):
+            self.remove(file.name, stored)
             raise Corrupted
-        return held
+        return stored
 
-    def _find(self, file: File) -> Held | None:
+    def _find(self, file: File) -> StoredFile | None:
         """The object, if it is there with this file's content."""
         with self.bucket.translating():
             blob = self.bucket.api.get_blob(
                 self._prefix + file.name, timeout=remote.TIMEOUTS, retry=None
             )
-        held = None if blob is None else _held(blob)
-        if held and (held.size, held.crc32c) != (file.size, file.crc32c):
+        stored = None if blob is None else _stored(blob)
+        if stored and not file.matches(stored):
             raise self.written_by_another(file.name)
-        return held
+        return stored
 
-    def _delete(self, name: str, held: Held) -> None:
+    def _delete(self, name: str, stored: StoredFile) -> None:
         with self.bucket.translating(), contextlib.suppress(NotFound):  # a reply may have been lost
             try:
                 self.bucket.api.delete_blob(
                     self._prefix + name,
-                    if_generation_match=int(held.version),
+                    if_generation_match=int(stored.version),
                     timeout=remote.TIMEOUTS,
                     retry=None,
                 )
             except PreconditionFailed:
                 raise self.written_by_another(name) from None
 
-    def _insist(self, name: str, attempt: Callable[[], T]) -> T:
+    def _retried(self, name: str, attempt: Callable[[], T]) -> T:
         try:
             return remote.retried(attempt, self.path(name))
         except Refused as refusal:
             raise rules.REFUSED.error(self.path(name), f"GCS answers {refusal}") from None
 
 
-def _held(blob: Any) -> Held:
+def _stored(blob: Any) -> StoredFile:
     crc32c = base64.b64decode(blob.crc32c).hex() if blob.crc32c else None
-    return Held(blob.size, str(blob.generation), crc32c)
+    return StoredFile(blob.size, str(blob.generation), crc32c)

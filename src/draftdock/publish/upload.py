@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from draftdock.findings.finding import Finding
 from draftdock.findings.report import DEFAULT_POLICY, Policy, Report
@@ -15,9 +14,9 @@ from draftdock.model.loading import open_model
 from draftdock.model.manifest import read_manifest
 from draftdock.model.model import PartialModel
 from draftdock.publish import access, describe, rules
-from draftdock.publish.contents import affects_loading, choose_contents, is_editable
-from draftdock.publish.destination import Destination, File, Held
-from draftdock.publish.plan import Plan, make_plan
+from draftdock.publish.contents import choose_contents
+from draftdock.publish.destination import Destination, File, StoredFile
+from draftdock.publish.steps import Steps, choose_steps
 from draftdock.publish.to_folder import FolderDestination
 from draftdock.storage import Location, is_remote, looks_like_address
 from draftdock.storage.base import Store
@@ -27,9 +26,7 @@ from draftdock.system.progress import Progress, no_progress
 from draftdock.validators.checkpoint import check_model
 from draftdock.validators.checkpoint.contents import CHECKSUM
 from draftdock.validators.platform.layout import check_layout
-
-if TYPE_CHECKING:
-    from draftdock.publish.to_gcs import GcsDestination
+from draftdock.weights.filenames import MANIFEST, affects_loading, is_side_file
 
 
 def upload(
@@ -61,37 +58,29 @@ def upload(
         return _refused(report)
 
     target = _open_destination(os.fspath(destination), store)
-    held = target.list()  # before the long reads, so that a wrong bucket shows at once
+    stored = target.list()  # before the long reads, so that a wrong bucket shows at once
     inspection = _inspect(model, allow_unchecked, True, check_progress)
     report = replace(report, findings=inspection)
     if report.verdict != "pass":
         return _refused(report)
 
     verified = _verified_checksums(store, inspection)
-    contents = choose_contents(model.checkpoint, verified)
-    files = _files(store, contents.sizes, verified, workers, check_progress)
-    plan = make_plan(files, held, _already_there(files, target, held, workers, check_progress))
-    findings = (
-        *inspection,
-        *contents.findings,
-        *describe.plan_findings(plan, target.address, force),
-    )
+    sizes, left_out = choose_contents(model.checkpoint, verified)
+    files = _files(store, sizes, verified, workers, check_progress)
+    steps = choose_steps(files, stored, target.identical(files, stored, workers, check_progress))
+    findings = (*inspection, *left_out, *describe.conflicts(steps, target.address, force))
     report = replace(report, findings=findings)
-    if report.verdict != "pass" or (plan.remove and not force):
+    if report.verdict != "pass" or (steps.remove and not force):
         return _refused(report)
 
-    if plan.send:
-        freed = sum(max(0, held[name].size) for name in (*plan.litter, *plan.remove))
-        target.check_room(sum(file.size for file in plan.send) - freed)
+    if steps.send:
+        freed = sum(max(0, stored[name].size) for name in (*steps.unfinished, *steps.remove))
+        target.check_room(sum(file.size for file in steps.send) - freed)
     if not dry_run:
-        _carry_out(plan, store, target, held, workers, progress)
-    report = describe.with_plan(report, plan, target.address, dry_run)
-    if isinstance(target, FolderDestination):
-        report = describe.with_source(report, source_uri, dry_run)
-        private = access.check_folder(target.folder, contents.sizes, source_uri)
-        return replace(report, findings=(*report.findings, *private))
-    report = describe.with_source(report, target.address, dry_run)
-    return describe.with_reader(report, member, *target.check_reader(member)) if member else report
+        _apply(steps, store, target, stored, workers, progress)
+    report = describe.with_steps(report, steps, target.address, dry_run)
+    report = describe.with_source(report, target.address if is_remote(destination) else source_uri)
+    return describe.with_access(report, member, *target.check_access(sizes, member, source_uri))
 
 
 def _check_usage(
@@ -135,15 +124,13 @@ def _inspect(
 
 def _offer_to_keep_edit(finding: Finding, store: Store) -> Finding:
     """Converting the original again, the rule's own fix, would lose a deliberate edit."""
-    edited = (store.path(name) for name in store.files if is_editable(name))
+    edited = (store.path(name) for name in store.files if is_side_file(name) and name != MANIFEST)
     if finding.code != CHECKSUM.code or finding.subject not in edited:
         return finding
     output = f"{os.path.abspath(store.location)}-edited"
     convert = command("convert", "--checkpoint_path", store.location, "--output_path", output)
-    hint = (
-        f"If you did not edit it, copy it again. To keep an edit, upload the output of: {convert}"
-    )
-    return replace(finding, hint=hint)
+    hint = "If you did not edit it, copy it again. To keep an edit, upload the output of: "
+    return replace(finding, hint=hint + convert)
 
 
 def _refused(report: Report) -> Report:
@@ -152,7 +139,7 @@ def _refused(report: Report) -> Report:
     return replace(report, policy=policy, closing=("Nothing was uploaded.",))
 
 
-def _open_destination(destination: str, source: Store) -> "FolderDestination | GcsDestination":
+def _open_destination(destination: str, source: Store) -> Destination:
     if not is_remote(destination):
         return FolderDestination(destination, Path(source.location))
     from draftdock.publish.to_gcs import GcsDestination
@@ -185,39 +172,28 @@ def _files(
     return [File(name, size, read.get(name) or verified[name]) for name, size in sizes.items()]
 
 
-def _already_there(
-    files: Iterable[File],
-    target: Destination,
-    held: Mapping[str, Held],
-    workers: int,
-    progress: Progress,
-) -> set[str]:
-    alike = [file for file in files if file.name in held and held[file.name].size == file.size]
-    meter = Meter(progress, sum(file.size for file in alike))
-    there = map_jobs(lambda f: target.crc32c(f.name, held[f.name], meter), alike, workers, meter)
-    return {file.name for file in alike if there[file] == file.crc32c}
-
-
-def _carry_out(
-    plan: Plan,
+def _apply(
+    steps: Steps,
     store: Store,
     target: Destination,
-    held: Mapping[str, Held],
+    stored: Mapping[str, StoredFile],
     workers: int,
     progress: Progress,
 ) -> None:
-    meter = Meter(progress, sum(file.size for file in plan.send))
-    for name in (*plan.litter, *plan.remove):
-        target.remove(name, held[name])
-    arrived = {file.name: held[file.name] for file in plan.keep}
-    for stage in plan.stages:
-        if stage is plan.stages[-1]:
-            _confirm(target, arrived, coming={file.name for file in stage})
-        sent = map_jobs(lambda file: target.send(store, file, meter), stage, workers, meter)
+    meter = Meter(progress, sum(file.size for file in steps.send))
+    for name in (*steps.unfinished, *steps.remove):
+        target.remove(name, stored[name])
+    arrived = {file.name: stored[file.name] for file in steps.keep}
+    for batch in steps.batches:
+        if batch is steps.batches[-1]:
+            _confirm_unchanged(target, arrived, coming={file.name for file in batch})
+        sent = map_jobs(lambda file: target.send(store, file, meter), batch, workers, meter)
         arrived |= {file.name: copy for file, copy in sent.items()}
 
 
-def _confirm(target: Destination, arrived: Mapping[str, Held], coming: set[str]) -> None:
+def _confirm_unchanged(
+    target: Destination, arrived: Mapping[str, StoredFile], coming: set[str]
+) -> None:
     """Hours may have passed. Look again before the last file makes the whole loadable."""
     now = target.list()
     for name in sorted({*arrived, *filter(affects_loading, now)} - coming):

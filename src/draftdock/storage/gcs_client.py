@@ -16,7 +16,9 @@ from google.auth.credentials import AnonymousCredentials
 from google.auth.transport.requests import AuthorizedSession
 from google.cloud.storage import Client
 
+from draftdock.findings.secrets import hide
 from draftdock.findings.wording import quote
+from draftdock.net import retry
 from draftdock.storage import remote, rules
 
 _ADDRESS = re.compile(r"gs://([a-z0-9][a-z0-9._-]{1,220}[a-z0-9])(?:/(.*))?")
@@ -36,18 +38,14 @@ def split_address(text: str) -> tuple[str, str]:
     """The bucket and the path, without a trailing slash."""
     address = _ADDRESS.fullmatch(text.rstrip("/"))
     if not address or not text.isprintable():
-        raise rules.BAD_ADDRESS.error(
-            text,
-            "The address does not start with gs:// and a bucket's name",
-            hint="Write gs://BUCKET/PATH. A bucket's name has 3 or more of a-z, 0-9 and . _ -",
-        )
+        message = "The address does not start with gs:// and a bucket's name"
+        hint = "Write gs://BUCKET/PATH. A bucket's name has 3 or more of a-z, 0-9 and . _ -"
+        raise rules.BAD_ADDRESS.error(text, message, hint=hint)
     path = address[2] or ""
     if path and {"", ".", ".."} & set(path.split("/")):
-        raise rules.BAD_ADDRESS.error(
-            text,
-            "The path has an empty, . or .. part, which GCS would take literally",
-            hint="Write the path in full. Is a shell variable in it empty?",
-        )
+        message = "The path has an empty, . or .. part, which GCS would take literally"
+        hint = "Write the path in full. Is a shell variable in it empty?"
+        raise rules.BAD_ADDRESS.error(text, message, hint=hint)
     return address[1], path
 
 
@@ -105,13 +103,13 @@ class Bucket:
             message = "The server does not answer as GCS does"
             raise rules.BAD_REPLY.error(self.subject, message) from None
         except (requests.RequestException, urllib3.exceptions.HTTPError) as error:
-            raise remote.Transient(f"GCS is unreachable: {remote.network_cause(error)}") from None
+            raise retry.Transient(f"GCS is unreachable: {retry.network_cause(error)}") from None
         except auth_errors.TransportError as error:
-            cause = remote.network_cause(error)
-            raise remote.Transient(f"Google's sign-in service is unreachable: {cause}") from None
+            cause = retry.network_cause(error)
+            raise retry.Transient(f"Google's sign-in service is unreachable: {cause}") from None
         except auth_errors.GoogleAuthError as error:
             if error.retryable:
-                raise remote.Transient("Google's sign-in service is failing") from None
+                raise retry.Transient("Google's sign-in service is failing") from None
             message = "Google rejects the credentials: they have expired or been revoked"
             raise rules.NO_CREDENTIALS.error(self.subject, message) from None
 
@@ -127,12 +125,11 @@ class Bucket:
                 said = str(reply.json()["error"]["message"])
             except (KeyError, TypeError, ValueError):
                 said = "" if reply.text.lstrip().startswith("<") else reply.text.strip()
-        if token := self._credentials.token:
-            said = said.replace(token, "***")
+        said = hide(said, also=[self._credentials.token or ""])
         refusal = Refused(status, re.sub(r"upload_id=[^\s&]+", "upload_id=***", said))
-        if status in remote.PASSING_STATUSES:
-            wait = remote.asked_wait(reply.headers) if reply is not None else 0
-            return remote.Transient(f"GCS answers {refusal}", wait)
+        if retry.is_transient(status):
+            wait = retry.asked_wait(reply.headers) if reply is not None else 0
+            return retry.Transient(f"GCS answers {refusal}", wait)
         if status == 401:
             message = f"GCS does not accept the credentials: {refusal}"
             return rules.NO_CREDENTIALS.error(self.subject, message)

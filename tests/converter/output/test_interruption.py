@@ -128,7 +128,7 @@ def test_the_old_output_stays_whole_until_the_new_is_complete(
 KILLED_AT_STEP = """
 import itertools, os, sys
 import draftdock
-from draftdock.converter import publishing
+from draftdock.converter.output import publishing
 
 source, old, root = sys.argv[1:]
 for step in itertools.count():

@@ -1,0 +1,41 @@
+"""Knowing that the source is the one that a run began with."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from draftdock.converter import rules
+from draftdock.converter.source import Source
+from draftdock.storage.base import Store
+from draftdock.weights.filenames import CONFIGS, GENERATION_CONFIG, is_tokenizer_file
+
+
+@dataclass(frozen=True)
+class SourceVersions:
+    files: Mapping[Store, tuple[str, ...]]
+    stamp: str  # of the weight files' sizes and versions, but not of where they are mounted
+
+    def confirm(self) -> None:
+        """Raise if a file has changed since it was first listed."""
+        for store, names in self.files.items():
+            now = store.list().files
+            for name in names:
+                if now.get(name) != store.files[name]:
+                    message = "The file changed during the conversion"
+                    raise rules.SOURCE_CHANGED.error(store.path(name), message)
+
+
+def record_versions(source: Source) -> SourceVersions:
+    """The files that a conversion reads, with their sizes and versions."""
+    checkpoint = source.model.checkpoint
+    weights = {checkpoint.store: set(checkpoint.weights.names)}
+    for recipe in source.recipes.values():
+        for store, tensor in recipe.inputs:
+            weights.setdefault(store, set()).add(tensor.file)
+    versions = [(n, store.files[n]) for store, names in weights.items() for n in sorted(names)]
+    files = {}
+    for store, names in weights.items():
+        read = {*names, checkpoint.weights.index, GENERATION_CONFIG, *CONFIGS}
+        files[store] = tuple(n for n in store.files if n in read or is_tokenizer_file(n))
+    text = " ".join(f"{name} {info.size} {info.version}" for name, info in versions)
+    return SourceVersions(files, hashlib.sha256(text.encode(errors="replace")).hexdigest()[:32])
