@@ -157,7 +157,8 @@ class Connection:
 
         # Like kubectl, send no credentials without TLS: `kubectl proxy` adds its own.
         credentials = load_credentials(self.context) if self._url.scheme == "https" else None
-        named, tls = self.context.cluster.text("proxy-url"), credentials and credentials.tls
+        named = self.context.cluster.text("proxy-url")
+        tls = credentials.tls if credentials else None
         client = http.new_client(TIMEOUT_SECONDS, tls, lambda url: named or proxy_for(url))
         client.headers["Accept"] = "application/json"
         client.headers.update(credentials.headers if credentials else [])

@@ -21,9 +21,9 @@ def error_in(reply: Any) -> str:
     """The text of {"error": "text"} or {"error": {"message", "code"}, "request_id"}."""
     if not isinstance(reply, dict):
         return ""
-    error, code = reply.get("error") or reply.get("detail") or reply.get("message"), None
-    if isinstance(error, dict):
-        error, code = error.get("message"), error.get("code") or error.get("type")
+    error = reply.get("error") or reply.get("detail") or reply.get("message")
+    fields = error if isinstance(error, dict) else {"message": error}
+    error, code = fields.get("message"), fields.get("code") or fields.get("type")
     request = reply.get("request_id") and f"request {reply['request_id']}"
     notes = ", ".join(str(note) for note in (code, request) if note)
     return f"{error} ({notes})" if error and notes else str(error or notes)

@@ -23,8 +23,10 @@ def looks_like_address(location: Location) -> bool:
     return is_remote(location) or bool(re.match(pattern, os.fspath(location)))
 
 
-def open_store(location: Location) -> Store:
+def open_store(location: Location | Store) -> Store:
     """Open a folder, the folder of a single file, `hf://ORG/NAME[@REVISION]` or `gs://…`."""
+    if isinstance(location, Store):
+        return location
     text = os.fspath(location)
     if text.startswith("hf://"):
         from draftdock.storage.hub import open_hub

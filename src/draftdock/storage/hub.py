@@ -40,9 +40,7 @@ class _Repository:
             raise rules.BAD_ADDRESS.error(subject, message, hint="Correct it, or unset it.")
         self.host = self.endpoint.split("/")[2].rpartition("@")[2]
         self._token = ""
-        with contextlib.suppress(
-            OSError
-        ):  # an unreadable file; public models need none
+        with contextlib.suppress(OSError):  # an unreadable file; public models need none
             self._token = "" if constants.HF_HUB_DISABLE_IMPLICIT_TOKEN else get_token() or ""
         if not re.fullmatch(r"[!-~]*", self._token):
             message = "The Hugging Face token has characters that no token has"
@@ -179,8 +177,8 @@ def open_hub(text: str) -> HubStore:
         return parent
     close = nearest(parts[-1], [*parent.files, *parent.listing.folders])
     message = f"The repository has nothing at {quote('/'.join(parts))}"
-    hint = f"Did you mean {', '.join(close)}?" if close else None
-    raise rules.NO_PREFIX.error(location, message, hint=hint)
+    guess = f"Did you mean {', '.join(close)}?" if close else None
+    raise rules.NO_PREFIX.error(location, message, hint=guess)
 
 
 def _resolve(repository: _Repository, parts: list[str], *, named: bool) -> tuple[str, list[str]]:

@@ -12,8 +12,6 @@ from draftdock.storage.base import FileInfo, Store
 from draftdock.system.limits import MIB
 
 T = TypeVar("T")
-Transient, asked_wait, network_cause = retry.Transient, retry.asked_wait, retry.network_cause
-pause, PASSING_STATUSES = retry.pause, frozenset({408, 429, 500, 502, 503, 504})
 
 TIMEOUTS = (10.0, 60.0)  # seconds to connect, and of silence
 PAUSES: Sequence[float] = (0.5, 1.0, 2.0, 4.0, 8.0, 15.0)  # seconds between tries

@@ -40,12 +40,11 @@ def write_result(path: PathLike, data: bytes, inputs: Iterable[PathLike | None] 
 def refuse_inside(path: PathLike, inputs: Iterable[PathLike | None]) -> None:
     """Raise RUN004 if a file would lie beside the weights that one of `inputs` names."""
     folder = Path(os.path.expanduser(path)).parent
-    for each in (Path(os.path.expanduser(each)) for each in inputs if each):
+    for given in filter(None, inputs):
+        source = Path(os.path.expanduser(given))
         with contextlib.suppress(OSError, ValueError):  # most arguments are not paths
-            same = folder.samefile(
-                each.parent if each.suffix in _WEIGHTS and each.is_file() else each
-            )
-            if same and any(file.suffix in _WEIGHTS for file in folder.iterdir()):
+            source = source.parent if source.suffix in _WEIGHTS and source.is_file() else source
+            if folder.samefile(source) and any(f.suffix in _WEIGHTS for f in folder.iterdir()):
                 message = "The file would be written into a checkpoint's folder"
                 raise rules.CANNOT_WRITE.error(str(path), message, hint="Choose another folder.")
 
