@@ -5,14 +5,19 @@ from dataclasses import replace
 from pathlib import Path
 
 from draftdock.converter import rules
-from draftdock.converter.output.destination import refuse_overlap
-from draftdock.converter.output.execution import Run, execute, lack_of_space, rehearse
+from draftdock.converter.output.execution import (
+    ConversionJob,
+    check_without_writing,
+    execute,
+    lack_of_space,
+)
+from draftdock.converter.output.existing import refuse_overlap
 from draftdock.converter.plan import make_plan
 from draftdock.converter.planner import Inputs, prepare_source
 from draftdock.converter.side_files import side_files
 from draftdock.converter.source import Source
+from draftdock.converter.source_versions import record_versions
 from draftdock.converter.summary import conversion_report
-from draftdock.converter.watching import watch
 from draftdock.findings.finding import Finding
 from draftdock.findings.report import DEFAULT_POLICY, Policy, Report
 from draftdock.findings.rules import USAGE
@@ -76,13 +81,15 @@ def convert(
     plan = make_plan(source, side, max_shard_size)
     workers = workers or default_workers()
     verify = ZIP_CHECKSUM.code not in policy.ignore
-    run = Run(plan, watch(source), output, shown, *part, workers, force, progress, verify)
+    run = ConversionJob(
+        plan, record_versions(source), output, shown, *part, workers, force, progress, verify
+    )
 
     with writing(shown):
-        ending = rehearse(run) if dry_run else execute(run)
-    if ending.status == "planned" and (problem := lack_of_space(run, run.shards)):
+        outcome = check_without_writing(run) if dry_run else execute(run)
+    if outcome.status == "planned" and (problem := lack_of_space(run, run.shards)):
         findings += (rules.NO_SPACE.finding(shown, problem, severity="warning"),)
-    report = conversion_report(source.model, run, ending, align_to)
+    report = conversion_report(source.model, run, outcome, align_to)
     return replace(report, findings=findings, policy=policy)
 
 

@@ -6,9 +6,9 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
+from draftdock.converter.chunks import ChunkMaker
 from draftdock.converter.plan import Shard
 from draftdock.converter.recipes import Recipe
-from draftdock.converter.rendering import Renderer
 from draftdock.storage import checksum
 from draftdock.system.parallel import WORKER_STOP_SECONDS, Meter, run_jobs
 from draftdock.weights.values import Array, as_matrix, row_ranges
@@ -51,7 +51,7 @@ def stream(
 ) -> dict[str, str]:
     """Fill shards and return their checksums. They are begun in order, so a kill loses few."""
     checksums: dict[str, str] = {}
-    renderer = functools.cache(lambda thread: Renderer())
+    maker = functools.cache(lambda thread: ChunkMaker())
 
     def note(into: _OpenShard, offset: int, length: int, crc: int) -> None:
         """Whoever adds a shard's last piece finishes it."""
@@ -68,7 +68,7 @@ def stream(
 
     def work(job: _Job) -> None:
         sink, length, crc = job.into.sink, 0, 0
-        for chunk in renderer(threading.get_ident()).chunks(job.recipe, *job.rows):
+        for chunk in maker(threading.get_ident()).chunks(job.recipe, *job.rows):
             crc = checksum.extend(crc, chunk)
             for offset in job.offsets:
                 sink.write(chunk, offset + length)

@@ -2,7 +2,7 @@
 
 from dataclasses import asdict
 
-from draftdock.converter.output.execution import Ending, Run
+from draftdock.converter.output.execution import ConversionJob, ConversionOutcome
 from draftdock.findings.report import Report
 from draftdock.findings.wording import command, count, size
 from draftdock.model.description import describe, one_line
@@ -11,10 +11,10 @@ from draftdock.storage import Location
 
 
 def conversion_report(
-    model: PartialModel, run: Run, ending: Ending, aligned_to: Location | None
+    model: PartialModel, run: ConversionJob, outcome: ConversionOutcome, aligned_to: Location | None
 ) -> Report:
     """The report of a conversion that ran or was planned, without its findings."""
-    plan, planned = run.plan, ending.status == "planned"
+    plan, planned = run.plan, outcome.status == "planned"
     total = sum(plan.sizes.values())
     summary = [
         f"source: {model.location} ({one_line(model)})",
@@ -22,15 +22,15 @@ def conversion_report(
         *(f"  - {change.description}" for change in plan.changes),
     ]
     data = {
-        "status": ending.status,
+        "status": outcome.status,
         "source": describe(model),
         "output_path": run.shown,
         "family": plan.family,
         "bytes": total,
         "files": [{"name": name, "size": length} for name, length in plan.sizes.items()],
         "changes": [asdict(change) for change in plan.changes],
-        "shards_written": ending.written,
-        "shards_resumed": ending.resumed,
+        "shards_written": outcome.written,
+        "shards_resumed": outcome.resumed,
     }
     if planned:
         summary.append("files")
@@ -48,11 +48,13 @@ def conversion_report(
             for offset, recipe in shard.tensors
         ]
     return Report(
-        "convert", data=data, summary=tuple(summary), closing=_closing(run, ending, aligned_to)
+        "convert", data=data, summary=tuple(summary), closing=_closing(run, outcome, aligned_to)
     )
 
 
-def _closing(run: Run, ending: Ending, aligned_to: Location | None) -> tuple[str, ...]:
+def _closing(
+    run: ConversionJob, outcome: ConversionOutcome, aligned_to: Location | None
+) -> tuple[str, ...]:
     target, draft = (str(aligned_to), run.shown) if aligned_to else ("TARGET", "DRAFT")
     validate = command(
         "validate-sd", "--target_checkpoint_path", target, "--draft_checkpoint_path", draft
@@ -62,7 +64,7 @@ def _closing(run: Run, ending: Ending, aligned_to: Location | None) -> tuple[str
         "published": [f"Wrote {run.shown}. Next: {validate}"],
         "unchanged": [f"{run.shown} already holds this conversion."],
         "waiting": [f"{run.shown} is not published yet: the part that finishes last does that."],
-    }[ending.status]
+    }[outcome.status]
     if run.parts > 1:
         share = (
             f"Part {run.part}/{run.parts} has {len(run.shards)} of {len(run.plan.shards)} shards."

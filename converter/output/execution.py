@@ -218,6 +218,3 @@ def _publish_if_complete(job: ConversionJob, staged: JobFolder, mine: Claim) -> 
     # On a thread of its own, since a signal interrupts only the main thread, which then waits.
     run_jobs(publish, [job.output], 1, Meter(no_progress, 0))
     return "published"
-
-
-Run, Ending, rehearse = ConversionJob, ConversionOutcome, check_without_writing

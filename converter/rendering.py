@@ -1,3 +1,0 @@
-from draftdock.converter.chunks import ChunkMaker
-
-Renderer = ChunkMaker
