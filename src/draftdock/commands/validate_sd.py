@@ -13,13 +13,14 @@ from draftdock.findings.wording import command
 from draftdock.model.description import describe, one_line
 from draftdock.model.loading import open_model
 from draftdock.serving.families import extra_families
+from draftdock.serving.listing import served_length
 from draftdock.serving.load import load_serving
 from draftdock.storage import Location
 from draftdock.system.progress import Progress, no_progress
 from draftdock.validators.checkpoint import check_model
 from draftdock.validators.pair import Pair, alignment, compare_tokenizers, verdicts, vocabulary
 from draftdock.validators.pair.verdicts import ENGINES, PLATFORM, Judgement
-from draftdock.validators.platform.serving import check_serving, served_length
+from draftdock.validators.platform.serving import check_serving
 
 
 def validate_sd(
@@ -35,6 +36,7 @@ def validate_sd(
     offline: bool = False,
     refresh: bool = False,
     max_seq_len: int | None = None,
+    max_seq_len_source: str = "--max_seq_len",
     serving_name: str | None = None,
     target_profile: str | None = None,
     draft_profile: str | None = None,
@@ -45,6 +47,7 @@ def validate_sd(
     """Check each checkpoint and then the pair, from headers and side files unless `deep`.
 
     The report holds every finding, and `engine` picks whose requirements decide its verdict.
+    `max_seq_len_source` is what messages call the origin of `max_seq_len`.
     Raises `DraftdockError` if the check cannot start, as for a missing path.
     """
     _check_arguments(engine, max_seq_len)
@@ -69,7 +72,9 @@ def validate_sd(
         "serving_name": serving_name,
         "target_profile": target_profile,
     }
-    length = served_length(serving, target, **deployment)
+    length = served_length(
+        serving, target.family, target.config, max_seq_len_source=max_seq_len_source, **deployment
+    )
     served = check_serving(serving, target, draft, draft_profile=draft_profile, **deployment)
     judged = {PLATFORM: verdicts.for_platform(pair, common, served, length.tokens, length.source)}
     for name in ENGINES[1:]:
