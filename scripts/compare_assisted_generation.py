@@ -13,8 +13,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from draftdock.estimate.prompts import read_prompts
 from draftdock.estimate.run import estimate_speedup
+from draftdock.inference.workload.prompts import read_prompts
 
 TOLERANCE = 0.05
 PROMPTS = (

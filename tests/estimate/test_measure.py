@@ -2,7 +2,8 @@ import shutil
 
 import pytest
 
-from draftdock.estimate import measure
+from draftdock.estimate import scoring
+from draftdock.inference.answers import batches, local
 from scripts.compare_assisted_generation import compare
 from tests.support.checkpoints import edit_json, load_tensors, save_tensors
 from tests.support.speculation import PROMPTS, Reference, write_prompts
@@ -16,8 +17,8 @@ def by_line(result, field="acceptance_rate"):
 def test_batched_and_chunked_rates_equal_a_plain_reference(
     estimate, target, draft, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(measure, "PREFILL_CHUNK", 7)
-    monkeypatch.setattr(measure, "SCORE_CHUNK", 5)
+    monkeypatch.setattr(batches, "PREFILL_CHUNK", 7)
+    monkeypatch.setattr(scoring, "SCORE_CHUNK", 5)
     stopping = shutil.copytree(target, tmp_path / "target")
     edit_json(stopping / "config.json", eos_token_id=[313, *range(40, 56)])  # some stop early
     answering, drafting = Reference(stopping), Reference(draft)
@@ -76,7 +77,7 @@ def test_tokens_are_drawn_as_often_as_their_probability_says():
     import torch
 
     probabilities, generator = torch.tensor([0, 0.7, 0, 0.1, 0.2, 0]), np.random.default_rng(0)
-    written = [measure._draw(probabilities, generator).ids[0] for _ in range(4000)]
+    written = [local._draw(probabilities, generator).ids[0] for _ in range(4000)]
     assert np.bincount(written, minlength=6) / 4000 == pytest.approx(
         probabilities.numpy(), abs=0.02
     )
@@ -105,7 +106,7 @@ def test_logits_never_exist_for_more_than_a_few_positions(estimate, tmp_path):
     with torch.nn.modules.module.register_module_forward_hook(record):
         result = estimate(prompts=long, max_new_tokens=300)
     assert result.json["workload"]["tokens"] == 300
-    assert max(widths) == measure.SCORE_CHUNK
+    assert max(widths) == scoring.SCORE_CHUNK
 
 
 def test_several_drafts_share_one_pass_of_the_target(estimate, draft, stranger, target):

@@ -1,6 +1,6 @@
 import pytest
 
-from draftdock.estimate import memory
+from draftdock.inference.answers import memory
 from tests.support.checkpoints import llama3, make_checkpoint
 
 

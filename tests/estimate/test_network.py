@@ -3,8 +3,8 @@ import sys
 
 import pytest
 
-from draftdock.estimate import measure
 from draftdock.inference import network
+from draftdock.inference.answers import batches
 from draftdock.model.loading import open_model
 from tests.support.checkpoints import (
     edit_json,
@@ -66,7 +66,7 @@ def test_other_architectures_agree_with_transformers_own_loader(
     import torch
     from transformers import AutoConfig, AutoModelForCausalLM
 
-    monkeypatch.setattr(measure, "PREFILL_CHUNK", 16)
+    monkeypatch.setattr(batches, "PREFILL_CHUNK", 16)
     torch.manual_seed(0)
     target = tmp_path / "target"
     model = AutoModelForCausalLM.from_config(AutoConfig.for_model(kind, **ARCHITECTURES[kind]))

@@ -2,9 +2,9 @@ import shutil
 
 import pytest
 
-from draftdock.estimate.prompts import read_prompts
 from draftdock.estimate.settings import Settings
-from draftdock.estimate.workload import Encoder
+from draftdock.inference.answers.encoder import Encoder
+from draftdock.inference.workload.prompts import read_prompts
 from draftdock.model.loading import open_model
 from tests.support.checkpoints import edit_json, llama3, make_checkpoint
 from tests.support.speculation import PROMPTS, Reference, make_model, write_prompts

@@ -8,8 +8,9 @@ import click
 from draftdock.cli import options
 from draftdock.cli.progress import show_progress
 from draftdock.cli.reporting import reports
-from draftdock.estimate.settings import DTYPES, Settings
+from draftdock.estimate.settings import Settings
 from draftdock.findings.report import Report
+from draftdock.inference.answers.settings import DTYPES
 
 _EXAMPLES = """\b
 Examples:

@@ -22,14 +22,17 @@ class Recommendation(NamedTuple):
 
 
 def times(speedup: float) -> str:
+    """A speed-up as it is printed."""
     return f"{speedup:.2f}x"
 
 
 def lengths(request: Request) -> str:
+    """A request's lengths in words."""
     return f"{request.input_tokens:,} input and {count(request.output_tokens, 'output token')}"
 
 
 def break_even(draft: Prediction, request: Request) -> str:
+    """The input length up to which speculation pays, in words."""
     answer = f"with {count(request.output_tokens, 'output token')}"
     if draft.break_even_input_tokens is None:
         return f"{answer}, speculation pays at any input length"
@@ -40,6 +43,7 @@ def break_even(draft: Prediction, request: Request) -> str:
 
 
 def judge(estimate: Estimate) -> Iterator[Finding]:
+    """The remarks, warnings and missed gates of an estimate."""
     best = estimate.best
     if len(estimate.examples) < ENOUGH_PROMPTS:
         message = f"The intervals rest on only {count(len(estimate.examples), 'prompt')}"
@@ -89,6 +93,7 @@ def _below(value: float, least: float) -> str:
 
 
 def recommend(estimate: Estimate) -> Recommendation:
+    """Whether to use the best draft, and why."""
     best = estimate.best
     name = best.draft if len(estimate.drafts) == 1 else f"even the best draft, {best.draft},"
     figures = (

@@ -1,26 +1,26 @@
 """Everything that one run found, as the summary, the page and the JSON report read it."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any
 
-from draftdock.estimate.examples import Example, Score
-from draftdock.estimate.prediction import Prediction, Request, typical_request
+from draftdock.estimate.prediction import Prediction, Request, Score, typical_request
 from draftdock.estimate.settings import Settings
+from draftdock.inference.answers.endpoint import Endpoint
+from draftdock.inference.answers.examples import Example
 
 
 @dataclass(frozen=True)
 class Estimate:
     target: str
     settings: Settings
-    examples: tuple[Example, ...]
-    drafts: tuple[Prediction, ...]  # best first
-    scores: Mapping[str, tuple[Score, ...]]  # by draft
+    examples: Sequence[Example]
+    drafts: Sequence[Prediction]  # best first
+    scores: Mapping[str, Sequence[Score]]  # by draft
     runs: Mapping[str, str]  # how each model ran, such as "float32 on cpu"
-    endpoint: str | None = None
-    serving_name: str | None = None
+    api: Endpoint | None
 
     @property
     def best(self) -> Prediction:
@@ -58,8 +58,8 @@ class Estimate:
                 "answers": self.origins,
                 "retokenised": self.retokenised,
                 "cut_answers": self.cut_answers,
-                "endpoint": self.endpoint,
-                "serving_name": self.serving_name,
+                "endpoint": self.api and self.api.address.shown,
+                "serving_name": self.api and self.api.serving_name,
             },
             "request": asdict(self.request),
             "runs": self.runs,

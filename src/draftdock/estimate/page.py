@@ -35,6 +35,7 @@ class Piece(NamedTuple):
 
 
 def render_page(estimate: Estimate, findings: Sequence[Finding], decode: Decode) -> str:
+    """The page's HTML. `decode` turns token ids into text."""
     import jinja2
 
     environment = jinja2.Environment(

@@ -3,10 +3,11 @@
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from draftdock.estimate.examples import Example, Score
 from draftdock.estimate.settings import COMPILED_GAMMAS, GAMMAS, Settings
 from draftdock.estimate.speedup import (
     Floats,
@@ -17,9 +18,18 @@ from draftdock.estimate.speedup import (
     resample_ratio,
 )
 from draftdock.findings.wording import shorten
+from draftdock.inference.answers.examples import Example
 
 WORST_PROMPTS = 5
 Interval = tuple[float, float]
+
+
+class Score(NamedTuple):
+    """One draft on one answer, with a value for each token."""
+
+    acceptance: Floats  # the chance that a draft's token is accepted here
+    drafted: Floats  # the chance that the token written here came from the draft
+    proposed: NDArray[np.int64]  # the draft's likeliest token
 
 
 @dataclass(frozen=True)
@@ -92,6 +102,7 @@ class Prediction:
 
 
 def typical_request(examples: Sequence[Example], settings: Settings) -> Request:
+    """The workload's mean lengths, unless the settings give them."""
     inputs = statistics.fmean(len(example.context) for example in examples)
     outputs = statistics.fmean(e.whole_length or len(e.answer) for e in examples)
     return Request(settings.input_tokens or round(inputs), settings.output_tokens or round(outputs))
@@ -104,6 +115,7 @@ def predict(
     cost: Cost,
     settings: Settings,
 ) -> Prediction:
+    """One draft's rate and speed-ups: in all, by draft length, by category and by prompt."""
     tokens = np.array([len(score.acceptance) for score in scores], dtype=np.float64)
     accepted = np.array([score.acceptance.sum() for score in scores])
     steps = {gamma: replay_steps([score.drafted for score in scores], gamma) for gamma in GAMMAS}
@@ -135,17 +147,13 @@ def predict(
         )
 
     groups: dict[str, list[int]] = {}
-    for index, example in enumerate(examples):
-        groups.setdefault(example.prompt.category, []).append(index)
+    prompts = []
+    for index, prompt in enumerate(example.prompt for example in examples):
+        groups.setdefault(prompt.category, []).append(index)
+        text, size = shorten(prompt.text, 200), int(tokens[index])
+        own_rate = float(accepted[index] / size)
+        prompts.append(PromptResult(index, prompt.line, prompt.category, text, size, own_rate))
     categories = [category(name, rows) for name, rows in groups.items()]
-    prompts = [
-        PromptResult(
-            index, p.line, p.category, shorten(p.text, 200), int(total), float(own / total)
-        )
-        for index, (p, own, total) in enumerate(
-            zip((example.prompt for example in examples), accepted, tokens, strict=True)
-        )
-    ]
     lengths = tuple(map(length, GAMMAS))
     chosen, request = timing(settings.gamma), typical_request(examples, settings)
     low, high = _interval(tokens, steps[chosen.gamma], (1, chosen.gamma + 1), settings.seed)

@@ -1,25 +1,25 @@
 """Everything that can be checked before a weight is read."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 
-from draftdock.estimate import memory, rules
-from draftdock.estimate.examples import Example
+from draftdock.estimate import rules
 from draftdock.estimate.prediction import Cost
-from draftdock.estimate.prompts import Prompt
-from draftdock.estimate.settings import Settings
 from draftdock.findings.checks import run_checks
 from draftdock.findings.finding import DraftdockError, Finding
 from draftdock.findings.report import Policy
 from draftdock.findings.rules import NOT_A_CHECKPOINT
 from draftdock.findings.wording import count
 from draftdock.inference import network
-from draftdock.inference.tensors import check_loadable
+from draftdock.inference.answers.rules import NO_TARGET_WEIGHTS
+from draftdock.inference.workload.prompts import Prompt
 from draftdock.model.model import PartialModel
 from draftdock.validators.checkpoint import check_model, tokenizer
 from draftdock.validators.checkpoint.family import NO_INVENTORY
 from draftdock.validators.pair import check_tokenizers
+
+# The pair's warnings whose advice is to run this very command.
+_MEASURED_CODES = ("TOK012", "TOK013", "TOK014", "TOK020", "TOK021", "TOK023")
 
 
 def check_models(
@@ -57,8 +57,7 @@ def _check_runnable(model: PartialModel, scope: str) -> tuple[Finding, ...]:
 
 
 def _measured_here(finding: Finding) -> Finding:
-    """Some warnings advise running this very command."""
-    if "draftdock estimate" not in finding.hint:
+    if finding.code not in _MEASURED_CODES:
         return finding
     return replace(finding, hint="None is needed if the rate is good: it includes the effect.")
 
@@ -75,63 +74,24 @@ def _check_target(target: PartialModel, unanswered: Sequence[Prompt]) -> Sequenc
         )
         message += f" (the first on line {first.line} of {first.source})" if first.line else ""
         others = [f for f in target.findings if f.code != NOT_A_CHECKPOINT.code]
-        return [rules.NO_TARGET_WEIGHTS.finding(target.location, message), *others]
+        return [NO_TARGET_WEIGHTS.finding(target.location, message), *others]
     of_weights = target.checkpoint.findings
     of_tokenizer = [f for f in target.findings if target.tokenizer is None and f not in of_weights]
     return [*of_tokenizer, *run_checks(tokenizer.CHECKS, target, "target").findings]
 
 
-@dataclass(frozen=True)
-class Plan:
-    blueprint: network.NetworkSpec
-    placement: memory.Placement
+def draft_cost(draft: PartialModel, blueprint: network.Blueprint, target: PartialModel) -> Cost:
+    """The ratio of the weights read per token, which bound the speed of decoding."""
+    try:
+        whole = network.blueprint(target)
+    except DraftdockError as error:
+        message = f"The target's parameters cannot be counted. {error.finding.message}"
+        raise rules.COST_UNKNOWN.error(error.finding.subject, message) from None
+    ratio = _read_per_token(draft, blueprint) / _read_per_token(target, whole)
+    return Cost(ratio, "active parameters" if blueprint.sparse or whole.sparse else "parameters")
 
 
-def plan(model: PartialModel, examples: Sequence[Example], settings: Settings) -> Plan:
-    check_loadable(model)
-    blueprint = network.network_spec(model)
-    check_rows(model, blueprint, examples)
-    return Plan(blueprint, memory.place(model.location, blueprint, examples, settings))
-
-
-def check_rows(
-    model: PartialModel, blueprint: network.NetworkSpec, examples: Sequence[Example]
-) -> None:
-    rows = blueprint.config.get_text_config().vocab_size
-    for example in examples:
-        if (highest := max(example.context + example.answer)) >= rows:
-            where = f"line {example.prompt.line} of " if example.prompt.line else ""
-            message = (
-                f"The model has {count(rows, 'embedding row')}, but {where}"
-                f"{example.prompt.source} leads to the token id {highest:,}"
-            )
-            raise rules.ID_BEYOND_ROWS.error(model.location, message, token_id=highest)
-
-
-@dataclass(frozen=True)
-class Costs:
-    """Decoding is bound by reading weights, so their ratio stands in for that of the times."""
-
-    target: PartialModel
-    settings: Settings
-
-    def of(self, draft: PartialModel, blueprint: network.NetworkSpec) -> Cost:
-        if self.settings.cost_ratio is not None:
-            return Cost(self.settings.cost_ratio, "given")
-        ratio = _read_per_token(draft, blueprint) / _read_per_token(self.target, self._blueprint)
-        sparse = blueprint.sparse or self._blueprint.sparse
-        return Cost(ratio, "active parameters" if sparse else "parameters")
-
-    @cached_property
-    def _blueprint(self) -> network.NetworkSpec:
-        try:
-            return network.network_spec(self.target)
-        except DraftdockError as error:
-            message = f"The target's parameters cannot be counted. {error.finding.message}"
-            raise rules.COST_UNKNOWN.error(error.finding.subject, message) from None
-
-
-def _read_per_token(model: PartialModel, blueprint: network.NetworkSpec) -> int:
+def _read_per_token(model: PartialModel, blueprint: network.Blueprint) -> int:
     if not blueprint.read_per_token:
         message = "The config does not say how many experts a token is routed to"
         raise rules.COST_UNKNOWN.error(model.checkpoint.config_path, message)

@@ -2,25 +2,26 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 from pathlib import Path
 
-from draftdock.estimate import advice, preflight, workload
-from draftdock.estimate.endpoint import Endpoint
+from draftdock.estimate import advice, preflight
 from draftdock.estimate.page import render_page
-from draftdock.estimate.prompts import Prompt, read_prompts
 from draftdock.estimate.settings import Settings
 from draftdock.estimate.summary import summarise
-from draftdock.estimate.trial import Stage, Trial, silent
 from draftdock.findings.finding import DraftdockError
 from draftdock.findings.report import DEFAULT_POLICY, Policy, Report
 from draftdock.findings.rules import CANNOT_WRITE, USAGE
+from draftdock.inference import network
+from draftdock.inference.answers.encoder import Encoder
+from draftdock.inference.answers.endpoint import Endpoint, parse_endpoint
+from draftdock.inference.workload.prompts import Prompt, read_prompts
 from draftdock.model.loading import open_model
 from draftdock.model.model import ModelTokens, PartialModel
-from draftdock.net import parse_address
 from draftdock.storage import Location
 from draftdock.system import container
 from draftdock.system.files import write_result
+from draftdock.system.progress import Stage, no_stages
 
 
 def estimate_speedup(
@@ -49,32 +50,20 @@ def estimate_speedup(
     batch_size: int = Settings.batch_size,
     seed: int = Settings.seed,
     policy: Policy = DEFAULT_POLICY,
-    stage: Stage = silent,
+    stage: Stage = no_stages,
 ) -> Report:
     """Measure how often the target accepts each draft's tokens, and predict the speed-up.
 
     `report.data["drafts"]` ranks the drafts. One that is damaged or does not fit the target is
     left out of it, with an error finding. Raises `DraftdockError` if no measurement can start.
     """
-    settings = Settings(
-        max_new_tokens=max_new_tokens,
-        temperature=temperature,
-        gamma=gamma,
-        cost_ratio=cost_ratio,
-        prefill_ratio=prefill_ratio,
-        input_tokens=input_tokens,
-        output_tokens=output_tokens,
-        min_acceptance=min_acceptance,
-        min_speedup=min_speedup,
-        seed=seed,
-        batch_size=batch_size,
-        device=device,
-        dtype=dtype,
-    )
+    arguments = locals()
+    settings = Settings(**{field.name: arguments[field.name] for field in fields(Settings)})
     given = draft_checkpoint_path
     draft_paths = [given] if isinstance(given, str | os.PathLike) else list(given)
     paths = (target_checkpoint_path, *draft_paths)
-    api = _endpoint(endpoint, serving_name, container.cache_folder(cache_location, paths), refresh)
+    cache = container.cache_folder(cache_location, paths)
+    api = parse_endpoint(endpoint, serving_name, cache, refresh)
     asked = read_prompts(prompts)
     if ignore_recorded:
         asked = [replace(prompt, completion=None) for prompt in asked]
@@ -88,17 +77,20 @@ def estimate_speedup(
     findings, usable = preflight.check_models(target, drafts, unanswered, policy)
     if not usable or not isinstance(target, ModelTokens):
         return Report("estimate", tuple(findings), data={"drafts": []})
-    trial = Trial(settings, target, api, stage)
-    trial.findings = findings
-    estimate = trial.estimate(usable, asked, chat=not no_chat_template)
-    if estimate is None:  # without the policy: nothing was measured, so nothing can pass
-        return Report("estimate", tuple(trial.findings), data={"drafts": []})
+    network.require_extra()
+    from draftdock.estimate.measure import measure  # imports torch
 
-    findings = [*trial.findings, *advice.judge(estimate)]
+    encoder = Encoder(target, chat=not no_chat_template)
+    estimate, found = measure(encoder, usable, asked, api, settings, stage)
+    findings += found
+    if estimate is None:  # without the policy: nothing was measured, so nothing can pass
+        return Report("estimate", tuple(findings), data={"drafts": []})
+
+    findings += advice.judge(estimate)
     recommendation = advice.recommend(estimate)
     summary = list(summarise(estimate))
     if html is not None:
-        page = render_page(estimate, findings, workload.Encoder(target).decode)
+        page = render_page(estimate, findings, encoder.decode)
         try:
             write_result(html, page.encode())
             summary.append(f"Page: {os.fspath(html)}")
@@ -112,17 +104,6 @@ def estimate_speedup(
         closing=(f"Recommendation: {recommendation.headline}", recommendation.reason),
         policy=policy,
     )
-
-
-def _endpoint(url: str | None, name: str | None, cache: Path, refresh: bool) -> Endpoint | None:
-    if url is None and name is None:
-        return None
-    if not url or not name:
-        raise USAGE.error("", "--endpoint and --serving_name each need the other, with a value")
-    address = parse_address(url)
-    if address.is_file:
-        raise USAGE.error(address.shown, "--endpoint must be an API's base URL, not a file")
-    return Endpoint(address, name, cache / "answers", refresh)
 
 
 def _refuse_page_among(html: Location, models: Sequence[PartialModel]) -> None:

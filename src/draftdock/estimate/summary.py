@@ -15,7 +15,8 @@ def method(estimate: Estimate) -> str:
     origins = {
         "local": f"by the target here ({estimate.runs.get('target')})",
         "recorded": "from the prompts file",
-        "endpoint": f"by {estimate.serving_name} at {estimate.endpoint}",
+        "endpoint": estimate.api
+        and f"by {estimate.api.serving_name} at {estimate.api.address.shown}",
     }
     answers = ", ".join(
         f"{count(number, 'answer')} {origins[origin]}"
@@ -28,6 +29,7 @@ def method(estimate: Estimate) -> str:
 
 
 def assumptions(estimate: Estimate, draft: Prediction) -> Iterator[str]:
+    """A sentence for each cost that was assumed and not measured."""
     source = {
         "given": "as given",
         "parameters": "assumed from the parameters read per token",
@@ -47,6 +49,7 @@ def assumptions(estimate: Estimate, draft: Prediction) -> Iterator[str]:
 
 
 def summarise(estimate: Estimate) -> Iterator[str]:
+    """The lines above the findings: what was measured, and the tables."""
     best = estimate.best
     yield f"Target:   {estimate.target}"
     yield f"Prompts:  {estimate.examples[0].prompt.source}"

@@ -4,16 +4,13 @@ import copy
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
-from typing import Any
 
-from draftdock.estimate import rules
-from draftdock.estimate.endpoint import Endpoint, Reply
-from draftdock.estimate.examples import Example, Origin
-from draftdock.estimate.prompts import Message, Prompt
-from draftdock.estimate.settings import Settings
 from draftdock.findings.finding import DraftdockError, Finding
 from draftdock.findings.wording import count, quote, some
+from draftdock.inference.answers import rules
+from draftdock.inference.answers.examples import Example, Origin
+from draftdock.inference.answers.settings import RunSettings
+from draftdock.inference.workload.prompts import Message, Prompt
 from draftdock.model.model import ModelTokens, PartialModel
 from draftdock.tokenizer import chat, runtime
 
@@ -24,17 +21,11 @@ class Encoder:
     """The target's tokenizer and chat template."""
 
     def __init__(self, target: ModelTokens, chat: bool = True) -> None:
-        self._target, self._tokenizer = target, target.tokenizer
+        self.target, self._tokenizer = target, target.tokenizer
         self._wrap_plain = chat and bool(target.tokenizer.chat_templates)
-
-    @cached_property
-    def _runtime(self) -> Any:
-        return runtime.build(self._tokenizer)
-
-    @cached_property
-    def vocabulary(self) -> int:
-        """How many ids stand for a token. Rows beyond them are padding, in either model."""
-        return 1 + max([*self._tokenizer.vocab.values(), *self._tokenizer.added])
+        self._runtime = runtime.build(self._tokenizer)
+        # How many ids stand for a token. Rows beyond them are padding, in either model.
+        self.vocabulary = 1 + max([*self._tokenizer.vocab.values(), *self._tokenizer.added])
 
     def encode(self, text: str, *, add_bos: bool = False) -> tuple[int, ...]:
         with runtime.guarded(self._tokenizer.path):
@@ -52,14 +43,11 @@ class Encoder:
         self,
         prompts: Sequence[Prompt],
         drafts: Sequence[PartialModel],
-        settings: Settings,
+        settings: RunSettings,
         origin: Origin,
     ) -> tuple[list[Example], list[Finding]]:
         """The prompts that fit every model's context, with their recorded answers if any."""
-        lengths = {
-            m.location: m.config and m.config.context_length for m in (self._target, *drafts)
-        }
-        limit, shortest = min(((n, at) for at, n in lengths.items() if n), default=(1 << 40, ""))
+        limit, shortest = min(map(_context_length, (self.target, *drafts)))
         rendered = self._render([prompt for prompt in prompts if self._is_chat(prompt)])
         examples, too_long = [], []
         for prompt in prompts:
@@ -77,16 +65,14 @@ class Encoder:
                 example = self.answered(replace(example, origin="recorded"), prompt.completion)
             examples.append(example)
         reason = f"no room for an answer in the {limit:,} tokens of context of {shortest}"
-        return examples, _left_out(too_long, reason, len(examples))
+        return examples, left_out(too_long, reason, len(examples))
 
     def answered(self, example: Example, answer: str, *, cut: bool = False) -> Example:
         """With an answer given as text. It is encoded in place, where that keeps the prompt's ids:
         on its own, a SentencePiece tokenizer would start it with a space that was never written.
         """
-        joined, start = (
-            self.encode(example.text + answer, add_bos=not example.chat),
-            example.context,
-        )
+        joined = self.encode(example.text + answer, add_bos=not example.chat)
+        start = example.context
         ids = joined[len(start) :] if joined[: len(start)] == start else self.encode(answer)
         return replace(
             example, answer=ids[: example.budget], whole_length=None if cut else len(ids)
@@ -112,6 +98,10 @@ class Encoder:
                 yield rendering.text
 
 
+def _context_length(model: PartialModel) -> tuple[int, str]:
+    return (model.config and model.config.context_length) or 1 << 40, model.location
+
+
 def _with_parsed_calls(message: Message) -> Message:
     """The API writes a tool call's arguments as JSON in a string. Templates expect the object."""
     try:
@@ -128,13 +118,8 @@ def _unusable(prompt: Prompt, message: str, hint: str | None = None) -> Draftdoc
     return rules.CANNOT_ENCODE.error(prompt.source, message, hint=hint, line=prompt.line)
 
 
-def with_answers(examples: Sequence[Example]) -> tuple[list[Example], list[Finding]]:
-    answered = [example for example in examples if example.answer]
-    empty = [example.prompt for example in examples if not example.answer]
-    return answered, _left_out(empty, "an empty answer", len(answered))
-
-
-def _left_out(prompts: Sequence[Prompt], reason: str, remaining: int) -> list[Finding]:
+def left_out(prompts: Sequence[Prompt], reason: str, remaining: int) -> list[Finding]:
+    """A warning that names these prompts. Raises if none remain."""
     if not prompts:
         return []
     source, lines = prompts[0].source, [prompt.line for prompt in prompts if prompt.line]
@@ -143,29 +128,3 @@ def _left_out(prompts: Sequence[Prompt], reason: str, remaining: int) -> list[Fi
     where = f" (line {some(lines, 5)})" if lines else ""
     message = f"Left out {count(len(prompts), 'prompt')} with {reason}{where}"
     return [rules.LEFT_OUT.finding(source, message, line=prompts[0].line, lines=lines)]
-
-
-def doubts(
-    endpoint: Endpoint, examples: Sequence[Example], replies: Sequence[Reply]
-) -> Iterator[Finding]:
-    """Signs that the served model's text is not the one that the draft will read."""
-    subject = endpoint.address.shown
-    if withheld := sum(reply.withheld for reply in replies):
-        message = (
-            f"In {withheld:,} of {count(len(replies), 'answer')}, reasoning or a tool call came "
-            "apart from the text and is not scored"
-        )
-        yield rules.OTHER_TEXT.finding(subject, message)
-    counts = [
-        (reply.prompt_tokens, len(example.context))
-        for example, reply in zip(examples, replies, strict=True)
-        if reply.prompt_tokens
-    ]
-    theirs, ours = sum(pair[0] for pair in counts), sum(pair[1] for pair in counts)
-    # Servers differ by a BOS or a date.
-    if abs(theirs - ours) > 3 * len(counts) + 0.02 * ours:
-        message = (
-            f"The server counted {count(theirs, 'prompt token')} where the target's tokenizer "
-            f"and chat template give {ours:,}"
-        )
-        yield rules.OTHER_TEXT.finding(subject, message, server=theirs, local=ours)

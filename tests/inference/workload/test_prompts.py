@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from draftdock.estimate.prompts import read_prompts
 from draftdock.findings.finding import DraftdockError
+from draftdock.inference.workload.prompts import read_prompts
 
 USER = {"role": "user", "content": "Hello"}
 ANSWER = {"role": "assistant", "content": "Hi"}

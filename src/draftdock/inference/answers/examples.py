@@ -1,4 +1,4 @@
-"""A prompt and its answer as token ids, and what a draft made of them."""
+"""A prompt and its answer as token ids."""
 
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from draftdock.estimate.prompts import Prompt
+from draftdock.inference.workload.prompts import Prompt
 
 Origin = Literal["local", "recorded", "endpoint"]
 
@@ -29,11 +29,3 @@ class Example:
     answer: tuple[int, ...] = ()
     whole_length: int | None = None  # of the answer before any cut; None if that is unknown
     samples: Samples | None = None  # None at temperature 0
-
-
-class Score(NamedTuple):
-    """One draft on one answer, with a value for each token."""
-
-    acceptance: NDArray[np.float64]  # the chance that a draft's token is accepted here
-    drafted: NDArray[np.float64]  # the chance that the token written here came from the draft
-    proposed: NDArray[np.int64]  # the draft's likeliest token

@@ -3,19 +3,22 @@
 import hashlib
 import json
 import logging
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, fields, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import msgspec
+
 from draftdock.commands.probe import not_served, served_instead
-from draftdock.estimate.examples import Example
-from draftdock.estimate.rules import BAD_ANSWER, NOT_KEPT
 from draftdock.findings.finding import DraftdockError, Finding
+from draftdock.findings.rules import USAGE
 from draftdock.findings.wording import count
-from draftdock.net import Address, connect
+from draftdock.inference.answers.examples import Example
+from draftdock.inference.answers.rules import BAD_ANSWER, NOT_KEPT, OTHER_TEXT
+from draftdock.net import Address, connect, parse_address
 from draftdock.system.files import write_atomic, writing
-from draftdock.system.jsonfile import dump_json
+from draftdock.system.jsonfile import dump_json, parse_json
 from draftdock.system.progress import Progress
 
 if TYPE_CHECKING:
@@ -43,10 +46,24 @@ class Reply:
     prompt_tokens: int | None  # as the server counted them
 
 
+def parse_endpoint(
+    url: str | None, name: str | None, cache: Path, refresh: bool
+) -> Endpoint | None:
+    """The endpoint that --endpoint and --serving_name name, if they are given."""
+    if url is None and name is None:
+        return None
+    if not url or not name:
+        raise USAGE.error("", "--endpoint and --serving_name each need the other, with a value")
+    address = parse_address(url)
+    if address.is_file:
+        raise USAGE.error(address.shown, "--endpoint must be an API's base URL, not a file")
+    return Endpoint(address, name, cache / "answers", refresh)
+
+
 def ask(
     endpoint: Endpoint, examples: Sequence[Example], progress: Progress
 ) -> tuple[list[Reply], list[Finding]]:
-    """The greedy reply to each example's prompt."""
+    """The greedy reply to each example's prompt, and warnings about them."""
     from draftdock.net.client import default_timeout
 
     replies, unkept, reused = [], [], 0
@@ -68,7 +85,7 @@ def ask(
     if reused:
         kept = count(reused, "answer")
         log.info("Reused %s from %s; --refresh asks again", kept, endpoint.folder)
-    return replies, unkept[:1]
+    return replies, [*unkept[:1], *_doubts(endpoint, examples, replies)]
 
 
 def _post(api: "Client", route: str, body: dict[str, Any]) -> Any:
@@ -110,12 +127,11 @@ def _reply(document: Any, subject: str) -> Reply:
 def _kept(path: Path) -> Reply | None:
     """A kept reply. One that is damaged, or of another version, is simply asked for again."""
     try:
-        document = json.loads(path.read_bytes())
-        values = {field.name: document[field.name] for field in fields(Reply)}
-        sound = all(isinstance(values[f.name], f.type) for f in fields(Reply))  # type: ignore[arg-type]
-        values["text"].encode()
-        return Reply(**values) if sound and document["schema_version"] == SCHEMA_VERSION else None
-    except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        document = parse_json(path.read_bytes(), str(path))
+        reply = msgspec.convert(document, Reply)
+        reply.text.encode()
+        return reply if document.get("schema_version") == SCHEMA_VERSION else None
+    except (OSError, DraftdockError, UnicodeError, msgspec.ValidationError):
         return None
 
 
@@ -128,3 +144,29 @@ def _keep(path: Path, reply: Reply) -> list[Finding]:
     except DraftdockError as error:
         return [NOT_KEPT.finding(error.finding.subject, error.finding.message)]
     return []
+
+
+def _doubts(
+    endpoint: Endpoint, examples: Sequence[Example], replies: Sequence[Reply]
+) -> Iterator[Finding]:
+    """Signs that the served model's text is not the one that the draft will read."""
+    subject = endpoint.address.shown
+    if withheld := sum(reply.withheld for reply in replies):
+        message = (
+            f"In {withheld:,} of {count(len(replies), 'answer')}, reasoning or a tool call came "
+            "apart from the text and is not scored"
+        )
+        yield OTHER_TEXT.finding(subject, message)
+    counts = [
+        (reply.prompt_tokens, len(example.context))
+        for example, reply in zip(examples, replies, strict=True)
+        if reply.prompt_tokens
+    ]
+    theirs, ours = sum(pair[0] for pair in counts), sum(pair[1] for pair in counts)
+    # Servers differ by a BOS or a date.
+    if abs(theirs - ours) > 3 * len(counts) + 0.02 * ours:
+        message = (
+            f"The server counted {count(theirs, 'prompt token')} where the target's tokenizer "
+            f"and chat template give {ours:,}"
+        )
+        yield OTHER_TEXT.finding(subject, message, server=theirs, local=ours)

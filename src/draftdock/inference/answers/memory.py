@@ -3,12 +3,15 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from draftdock.estimate import measure
-from draftdock.estimate.examples import Example
-from draftdock.estimate.settings import Settings
+import psutil  # type: ignore[import-untyped]
+import torch
+
 from draftdock.findings.rules import USAGE
 from draftdock.findings.wording import quote, size
-from draftdock.inference.network import NetworkSpec
+from draftdock.inference.answers import batches
+from draftdock.inference.answers.examples import Example
+from draftdock.inference.answers.settings import RunSettings
+from draftdock.inference.network import Blueprint
 from draftdock.inference.rules import NO_MEMORY
 from draftdock.system.cgroups import memory_headroom
 
@@ -25,8 +28,6 @@ class Placement(NamedTuple):
 
 def devices(name: str) -> list[str]:
     """The devices that `--device` allows, fastest first."""
-    import torch
-
     present = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
     present += ["mps"] * torch.backends.mps.is_available() + ["cpu"]
     chosen = [device for device in present if name in ("auto", device, device.split(":")[0])]
@@ -37,14 +38,14 @@ def devices(name: str) -> list[str]:
 
 
 def place(
-    subject: str, plan: NetworkSpec, examples: Sequence[Example], settings: Settings
+    subject: str, blueprint: Blueprint, examples: Sequence[Example], settings: RunSettings
 ) -> Placement:
     """The first placement that fits. A CPU prefers float32, which most run faster."""
     shortfalls = []
     for device in devices(settings.device):
         preferred = ("float32", "bfloat16") if device == "cpu" else ("bfloat16",)
         for dtype in preferred if settings.dtype == "auto" else (settings.dtype,):
-            needed, free = needed_bytes(plan, dtype, examples, settings), free_bytes(device)
+            needed, free = needed_bytes(blueprint, dtype, examples, settings), free_bytes(device)
             if needed <= free:
                 return Placement(device, dtype)
             shortfalls.append((needed - free, needed, free, Placement(device, dtype)))
@@ -54,28 +55,25 @@ def place(
 
 
 def needed_bytes(
-    plan: NetworkSpec, dtype: str, examples: Sequence[Example], settings: Settings
+    blueprint: Blueprint, dtype: str, examples: Sequence[Example], settings: RunSettings
 ) -> int:
     """The weights, and the KV cache, attention scores and logits of the largest batch."""
-    text = plan.config.get_text_config()
+    text = blueprint.config.get_text_config()
     heads = getattr(text, "num_attention_heads", None) or 1
     head = getattr(text, "head_dim", None) or text.hidden_size // heads
     cached = 2 * text.num_hidden_layers * (getattr(text, "num_key_value_heads", 0) or heads) * head
-    per_position = cached * _WIDTHS[dtype] + measure.PREFILL_CHUNK * heads * 4
-    per_row = 3 * measure.SCORE_CHUNK * text.vocab_size * 4
+    per_position = cached * _WIDTHS[dtype] + batches.PREFILL_CHUNK * heads * 4
+    per_row = 3 * batches.SCORE_CHUNK * text.vocab_size * 4
     work = max(
-        len(batch) * (measure.width([examples[i] for i in batch]) * per_position + per_row)
-        for batch in measure.batches(examples, settings.batch_size)
+        len(batch) * (batches.width([examples[i] for i in batch]) * per_position + per_row)
+        for batch in batches.batches(examples, settings.batch_size)
     )
     # transformers joins a layer's experts into one tensor, which copies them.
-    weights = plan.parameters * _WIDTHS[dtype] * (2 if plan.sparse else 1)
+    weights = blueprint.parameters * _WIDTHS[dtype] * (2 if blueprint.sparse else 1)
     return int(1.1 * (weights + work))
 
 
 def free_bytes(device: str) -> int:
-    import psutil  # type: ignore[import-untyped]
-    import torch
-
     if device.startswith("cuda"):
         return int(torch.cuda.mem_get_info(device)[0])
     free = min([psutil.virtual_memory().available, *memory_headroom()])

@@ -1,5 +1,6 @@
 """Reading prompts: plain text, or JSON Lines with optional categories and recorded answers."""
 
+import json
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -7,14 +8,15 @@ from dataclasses import dataclass
 from importlib import resources
 from typing import Any
 
-from draftdock.estimate.rules import BAD_PROMPTS
 from draftdock.findings.finding import DraftdockError
 from draftdock.findings.rules import UNREADABLE
 from draftdock.findings.wording import quote, size, some
+from draftdock.inference.workload.rules import BAD_PROMPTS
 from draftdock.storage import Location
 from draftdock.storage.local import missing_path
 from draftdock.system import limits
-from draftdock.system.jsonfile import decode_text, parse_json
+from draftdock.system.jsonfile import parse_json
+from draftdock.system.text import decode_text
 
 BUILT_IN = "built-in prompts"
 NO_CATEGORY = "uncategorised"
@@ -57,10 +59,7 @@ def read_prompts(path: Location | None) -> list[Prompt]:
     else:
         source = os.fspath(path)
         data = _read(source)
-    try:
-        text = decode_text(data, source)
-    except DraftdockError as error:
-        raise BAD_PROMPTS.error(source, error.finding.message, hint="Save it as UTF-8.") from None
+    text = decode_text(data, source, BAD_PROMPTS)
     if "\0" in text:
         raise BAD_PROMPTS.error(source, "The file is not text")
     prompts = []
@@ -114,14 +113,12 @@ def _records(text: str, source: str) -> Iterator[tuple[int | None, Any]]:
 
 def _parse(text: str, source: str, line: int | None) -> Any:
     try:
-        return parse_json(text.encode(errors="surrogatepass"), source)
+        return parse_json(text.encode(errors="surrogatepass"), source, "line" if line else "file")
     except DraftdockError as error:
-        message = error.finding.message.replace("The file", "The line" if line else "The file")
+        message, line = error.finding.message, line or error.finding.line
         plain = source.lower().endswith(_JSON_ENDINGS) and not _LOOKS_LIKE_JSON.match(text)
         hint = BAD_PROMPTS.fix + (" For plain text, rename the file to end in .txt." * plain)
-        raise BAD_PROMPTS.error(
-            source, message, hint=hint, line=line or error.finding.line
-        ) from None
+        raise BAD_PROMPTS.error(source, message, hint=hint, line=line) from None
 
 
 def _prompt(record: Any, source: str, line: int | None) -> Prompt:
@@ -129,7 +126,7 @@ def _prompt(record: Any, source: str, line: int | None) -> Prompt:
         record = {"prompt": record}
     if not isinstance(record, dict):
         raise _Invalid("is not a JSON object")
-    if not _is_unicode(record):
+    if _SURROGATE.search(json.dumps(record, ensure_ascii=False)):
         raise _Invalid("holds half of a surrogate pair, which is not text")
     prompt, completion = record.get("prompt"), record.get("completion")
     if (prompt is None) == (record.get("messages") is None):
@@ -183,11 +180,3 @@ def _messages(value: Any) -> list[Message]:
             raise _Invalid('has a message without text as its "content"')
         messages.append({**message, "role": role, "content": content or ""})
     return messages
-
-
-def _is_unicode(value: Any) -> bool:
-    if isinstance(value, dict):
-        value = [*value, *value.values()]
-    if isinstance(value, list):
-        return all(map(_is_unicode, value))
-    return not (isinstance(value, str) and _SURROGATE.search(value))

@@ -1,0 +1,63 @@
+"""Checking that a model can run on some examples, and holding it in memory for one job."""
+
+import gc
+import weakref
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import torch
+
+from draftdock.findings.wording import count
+from draftdock.inference import network
+from draftdock.inference.answers import memory, rules
+from draftdock.inference.answers.examples import Example
+from draftdock.inference.answers.settings import RunSettings
+from draftdock.inference.tensors import check_loadable
+from draftdock.model.model import PartialModel
+from draftdock.system.progress import Progress, Stage
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Runnable:
+    model: PartialModel
+    blueprint: network.Blueprint
+    placement: memory.Placement
+
+    def run(self, stage: Stage, names: tuple[str, str], work: Callable[[Any, Progress], T]) -> T:
+        """Load the model and do the work, as two named stages; then free its memory."""
+        with stage(names[0], "bytes") as progress:
+            loaded = network.load(self.model, self.blueprint, *self.placement, progress)
+        with stage(names[1], "tokens") as progress, network.running(self.model.location):
+            result = work(loaded, progress)
+        alive = weakref.ref(loaded)
+        del loaded
+        if alive() is not None:  # a reference cycle holds it
+            gc.collect()
+        torch.cuda.empty_cache()
+        return result
+
+
+def prepare(model: PartialModel, examples: Sequence[Example], settings: RunSettings) -> Runnable:
+    """Choose where the model will run, or raise if it cannot. No weight is read."""
+    check_loadable(model)
+    blueprint = network.blueprint(model)
+    check_rows(model, blueprint, examples)
+    return Runnable(model, blueprint, memory.place(model.location, blueprint, examples, settings))
+
+
+def check_rows(
+    model: PartialModel, blueprint: network.Blueprint, examples: Sequence[Example]
+) -> None:
+    """Raise if an example holds a token that the model has no embedding row for."""
+    rows = blueprint.config.get_text_config().vocab_size
+    for example in examples:
+        if (highest := max(example.context + example.answer)) >= rows:
+            where = f"line {example.prompt.line} of " if example.prompt.line else ""
+            message = (
+                f"The model has {count(rows, 'embedding row')}, but {where}"
+                f"{example.prompt.source} leads to the token id {highest:,}"
+            )
+            raise rules.ID_BEYOND_ROWS.error(model.location, message, token_id=highest)

@@ -1,0 +1,1 @@
+"""Reading a file of prompts: conversations, with their recorded answers if any."""
