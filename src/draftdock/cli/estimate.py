@@ -39,9 +39,7 @@ def _setting(name: str, kind: Any, metavar: str | None, help: str) -> Callable[[
     "and completion. The default is a small built-in set.",
 )
 @click.option("--no_chat_template", is_flag=True, help="Continue plain prompts as they are.")
-@click.option(
-    "--ignore_recorded", is_flag=True, help="Get new answers, even where the file has some."
-)
+@click.option("--ignore_recorded", is_flag=True, help="Get new answers, even if the file has some.")
 @click.option(
     "--endpoint",
     metavar="URL",
@@ -53,9 +51,7 @@ def _setting(name: str, kind: Any, metavar: str | None, help: str) -> Callable[[
 @click.option("--refresh", is_flag=True, help="Ask --endpoint even for answers that were kept.")
 @_setting("max_new_tokens", int, "N", "The most tokens of each answer that are scored.")
 @_setting("temperature", float, "T", "The sampling temperature. Above 0, the target runs here.")
-@_setting(
-    "gamma", int, "N", "The draft length (tokens drafted per step) at which drafts are judged."
-)
+@_setting("gamma", int, "N", "The tokens drafted per step at which drafts are judged.")
 @_setting(
     "cost_ratio",
     float,
@@ -63,9 +59,7 @@ def _setting(name: str, kind: Any, metavar: str | None, help: str) -> Callable[[
     "A draft's time for one token over the target's. The default assumes the ratio of parameters "
     "read per token.",
 )
-@_setting(
-    "prefill_ratio", float, "R", "Input tokens that the target reads in the time it writes one."
-)
+@_setting("prefill_ratio", float, "R", "Input tokens that the target reads while it writes one.")
 @_setting("input_tokens", int, "N", "A request's input length. The default is the prompts' mean.")
 @_setting("output_tokens", int, "N", "A request's output length. The default is the answers' mean.")
 @_setting("min_acceptance", float, "RATE", "Fail if the best draft's acceptance rate is lower.")

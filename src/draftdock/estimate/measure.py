@@ -33,7 +33,7 @@ def measure(
         try:
             runnable = loading.prepare(draft, examples, settings)
             if settings.cost_ratio is None:
-                cost = preflight.draft_cost(draft, runnable.blueprint, encoder.target)
+                cost = preflight.draft_cost(draft, runnable.spec, encoder.target)
             else:
                 cost = Cost(settings.cost_ratio, "given")
             ready.append((draft, runnable, cost))
@@ -48,7 +48,7 @@ def measure(
         name = f"draft {number} of {len(ready)}" if len(ready) > 1 else "the draft"
         work = partial(scoring.score, draft.location, examples, encoder.vocabulary, settings)
         try:
-            loading.check_rows(draft, runnable.blueprint, examples)
+            loading.check_rows(draft, runnable.spec, examples)
             runs[f"draft {draft.location}"] = str(runnable.placement)
             scored = runnable.run(stage, (f"Loading {name}", f"Scoring {name}"), work)
             scores[draft.location] = scored

@@ -57,7 +57,7 @@ def _check_runnable(model: PartialModel, scope: str) -> tuple[Finding, ...]:
 
 
 def _measured_here(finding: Finding) -> Finding:
-    if finding.code not in _MEASURED_CODES:
+    if finding.code not in _MEASURED_CODES or not finding.hint:
         return finding
     return replace(finding, hint="None is needed if the rate is good: it includes the effect.")
 
@@ -80,19 +80,16 @@ def _check_target(target: PartialModel, unanswered: Sequence[Prompt]) -> Sequenc
     return [*of_tokenizer, *run_checks(tokenizer.CHECKS, target, "target").findings]
 
 
-def draft_cost(draft: PartialModel, blueprint: network.Blueprint, target: PartialModel) -> Cost:
+def draft_cost(draft: PartialModel, spec: network.NetworkSpec, target: PartialModel) -> Cost:
     """The ratio of the weights read per token, which bound the speed of decoding."""
     try:
-        whole = network.blueprint(target)
+        whole = network.network_spec(target)
     except DraftdockError as error:
         message = f"The target's parameters cannot be counted. {error.finding.message}"
         raise rules.COST_UNKNOWN.error(error.finding.subject, message) from None
-    ratio = _read_per_token(draft, blueprint) / _read_per_token(target, whole)
-    return Cost(ratio, "active parameters" if blueprint.sparse or whole.sparse else "parameters")
-
-
-def _read_per_token(model: PartialModel, blueprint: network.Blueprint) -> int:
-    if not blueprint.read_per_token:
-        message = "The config does not say how many experts a token is routed to"
-        raise rules.COST_UNKNOWN.error(model.checkpoint.config_path, message)
-    return blueprint.read_per_token
+    for model, counted in ((draft, spec), (target, whole)):
+        if not counted.read_per_token:
+            message = "The config does not say how many experts a token is routed to"
+            raise rules.COST_UNKNOWN.error(model.checkpoint.config_path, message)
+    ratio = (spec.read_per_token or 0) / (whole.read_per_token or 1)
+    return Cost(ratio, "active parameters" if spec.sparse or whole.sparse else "parameters")

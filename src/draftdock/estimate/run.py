@@ -3,7 +3,6 @@
 import os
 from collections.abc import Sequence
 from dataclasses import fields, replace
-from pathlib import Path
 
 from draftdock.estimate import advice, preflight
 from draftdock.estimate.page import render_page
@@ -11,16 +10,16 @@ from draftdock.estimate.settings import Settings
 from draftdock.estimate.summary import summarise
 from draftdock.findings.finding import DraftdockError
 from draftdock.findings.report import DEFAULT_POLICY, Policy, Report
-from draftdock.findings.rules import CANNOT_WRITE, USAGE
+from draftdock.findings.rules import USAGE
 from draftdock.inference import network
 from draftdock.inference.answers.encoder import Encoder
 from draftdock.inference.answers.endpoint import Endpoint, parse_endpoint
 from draftdock.inference.workload.prompts import Prompt, read_prompts
 from draftdock.model.loading import open_model
-from draftdock.model.model import ModelTokens, PartialModel
+from draftdock.model.model import ModelTokens
 from draftdock.storage import Location
 from draftdock.system import container
-from draftdock.system.files import write_result
+from draftdock.system.files import refuse_inside, write_result
 from draftdock.system.progress import Stage, no_stages
 
 
@@ -71,7 +70,7 @@ def estimate_speedup(
     target = open_model(target_checkpoint_path)
     drafts = list({model.location: model for model in map(open_model, draft_paths)}.values())
     if html is not None:
-        _refuse_page_among(html, [target, *drafts])
+        refuse_inside(html, paths)  # now, and not after the long measurement
 
     unanswered = [] if api else [prompt for prompt in asked if prompt.completion is None]
     findings, usable = preflight.check_models(target, drafts, unanswered, policy)
@@ -104,14 +103,6 @@ def estimate_speedup(
         closing=(f"Recommendation: {recommendation.headline}", recommendation.reason),
         policy=policy,
     )
-
-
-def _refuse_page_among(html: Location, models: Sequence[PartialModel]) -> None:
-    """Writing the page would refuse too, but only after the long measurement."""
-    folder = Path(os.path.realpath(os.path.expanduser(html))).parent
-    if any(folder == Path(os.path.realpath(model.checkpoint.store.location)) for model in models):
-        message = "The file would be written into a checkpoint's folder"
-        raise CANNOT_WRITE.error(os.fspath(html), message, hint="Choose another folder.")
 
 
 def _check_usage(

@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
 RESAMPLES = 2000
-_BLOCK = 50  # resamples at a time, which bounds memory
 
 
 def formula_tokens_per_step(acceptance: float, gamma: int) -> float:
@@ -44,10 +43,8 @@ def resample_ratio(numerators: Floats, denominators: Floats, seed: int) -> Float
     """The ratio of two sums over prompts drawn with replacement."""
     generator = np.random.default_rng(seed)
     prompts = len(numerators)
-    blocks = (
-        generator.integers(prompts, size=(_BLOCK, prompts)) for _ in range(RESAMPLES // _BLOCK)
-    )
-    return np.concatenate([numerators[b].sum(axis=1) / denominators[b].sum(axis=1) for b in blocks])
+    draws = (generator.integers(prompts, size=prompts) for _ in range(RESAMPLES))
+    return np.array([numerators[rows].sum() / denominators[rows].sum() for rows in draws])
 
 
 def interval(resampled: Floats) -> tuple[float, float]:

@@ -15,8 +15,7 @@ def method(estimate: Estimate) -> str:
     origins = {
         "local": f"by the target here ({estimate.runs.get('target')})",
         "recorded": "from the prompts file",
-        "endpoint": estimate.api
-        and f"by {estimate.api.serving_name} at {estimate.api.address.shown}",
+        "endpoint": f"by {estimate.api}",
     }
     answers = ", ".join(
         f"{count(number, 'answer')} {origins[origin]}"

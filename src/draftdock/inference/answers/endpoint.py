@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from draftdock.commands.probe import not_served, served_instead
 from draftdock.findings.finding import DraftdockError, Finding
 from draftdock.findings.rules import USAGE
+from draftdock.findings.secrets import hide
 from draftdock.findings.wording import count
 from draftdock.inference.answers.examples import Example
 from draftdock.inference.answers.rules import BAD_ANSWER, NOT_KEPT, OTHER_TEXT
 from draftdock.net import Address, connect, parse_address
+from draftdock.serving.names import not_served, served_instead
 from draftdock.system.files import write_atomic, writing
 from draftdock.system.jsonfile import dump_json, parse_json
 from draftdock.system.progress import Progress
@@ -36,6 +37,9 @@ class Endpoint:
     serving_name: str
     folder: Path  # of the kept answers
     refresh: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.serving_name} at {self.address.shown}"
 
 
 @dataclass(frozen=True)
@@ -115,7 +119,7 @@ def _reply(document: Any, subject: str) -> Reply:
         counted = usage.get("prompt_tokens") if isinstance(usage, dict) else None
         text = message.get("content") or ""
         return Reply(
-            text=text.encode(errors="replace").decode(),  # a cut may split a surrogate pair
+            text=hide(text).encode(errors="replace").decode(),  # a cut may split a surrogate pair
             cut=choice.get("finish_reason") == "length",
             withheld=any(map(message.get, ("reasoning", "reasoning_content", "tool_calls"))),
             prompt_tokens=counted if type(counted) is int and counted > 0 else None,

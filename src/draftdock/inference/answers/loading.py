@@ -23,13 +23,13 @@ T = TypeVar("T")
 @dataclass(frozen=True)
 class Runnable:
     model: PartialModel
-    blueprint: network.Blueprint
+    spec: network.NetworkSpec
     placement: memory.Placement
 
     def run(self, stage: Stage, names: tuple[str, str], work: Callable[[Any, Progress], T]) -> T:
         """Load the model and do the work, as two named stages; then free its memory."""
         with stage(names[0], "bytes") as progress:
-            loaded = network.load(self.model, self.blueprint, *self.placement, progress)
+            loaded = network.load(self.model, self.spec, *self.placement, progress)
         with stage(names[1], "tokens") as progress, network.running(self.model.location):
             result = work(loaded, progress)
         alive = weakref.ref(loaded)
@@ -43,16 +43,14 @@ class Runnable:
 def prepare(model: PartialModel, examples: Sequence[Example], settings: RunSettings) -> Runnable:
     """Choose where the model will run, or raise if it cannot. No weight is read."""
     check_loadable(model)
-    blueprint = network.blueprint(model)
-    check_rows(model, blueprint, examples)
-    return Runnable(model, blueprint, memory.place(model.location, blueprint, examples, settings))
+    spec = network.network_spec(model)
+    check_rows(model, spec, examples)
+    return Runnable(model, spec, memory.place(model.location, spec, examples, settings))
 
 
-def check_rows(
-    model: PartialModel, blueprint: network.Blueprint, examples: Sequence[Example]
-) -> None:
+def check_rows(model: PartialModel, spec: network.NetworkSpec, examples: Sequence[Example]) -> None:
     """Raise if an example holds a token that the model has no embedding row for."""
-    rows = blueprint.config.get_text_config().vocab_size
+    rows = spec.config.get_text_config().vocab_size
     for example in examples:
         if (highest := max(example.context + example.answer)) >= rows:
             where = f"line {example.prompt.line} of " if example.prompt.line else ""

@@ -11,7 +11,7 @@ from draftdock.findings.wording import quote, size
 from draftdock.inference.answers import batches
 from draftdock.inference.answers.examples import Example
 from draftdock.inference.answers.settings import RunSettings
-from draftdock.inference.network import Blueprint
+from draftdock.inference.network import NetworkSpec
 from draftdock.inference.rules import NO_MEMORY
 from draftdock.system.cgroups import memory_headroom
 
@@ -38,14 +38,14 @@ def devices(name: str) -> list[str]:
 
 
 def place(
-    subject: str, blueprint: Blueprint, examples: Sequence[Example], settings: RunSettings
+    subject: str, spec: NetworkSpec, examples: Sequence[Example], settings: RunSettings
 ) -> Placement:
     """The first placement that fits. A CPU prefers float32, which most run faster."""
     shortfalls = []
     for device in devices(settings.device):
         preferred = ("float32", "bfloat16") if device == "cpu" else ("bfloat16",)
         for dtype in preferred if settings.dtype == "auto" else (settings.dtype,):
-            needed, free = needed_bytes(blueprint, dtype, examples, settings), free_bytes(device)
+            needed, free = needed_bytes(spec, dtype, examples, settings), free_bytes(device)
             if needed <= free:
                 return Placement(device, dtype)
             shortfalls.append((needed - free, needed, free, Placement(device, dtype)))
@@ -55,10 +55,10 @@ def place(
 
 
 def needed_bytes(
-    blueprint: Blueprint, dtype: str, examples: Sequence[Example], settings: RunSettings
+    spec: NetworkSpec, dtype: str, examples: Sequence[Example], settings: RunSettings
 ) -> int:
     """The weights, and the KV cache, attention scores and logits of the largest batch."""
-    text = blueprint.config.get_text_config()
+    text = spec.config.get_text_config()
     heads = getattr(text, "num_attention_heads", None) or 1
     head = getattr(text, "head_dim", None) or text.hidden_size // heads
     cached = 2 * text.num_hidden_layers * (getattr(text, "num_key_value_heads", 0) or heads) * head
@@ -69,7 +69,7 @@ def needed_bytes(
         for batch in batches.batches(examples, settings.batch_size)
     )
     # transformers joins a layer's experts into one tensor, which copies them.
-    weights = blueprint.parameters * _WIDTHS[dtype] * (2 if blueprint.sparse else 1)
+    weights = spec.parameters * _WIDTHS[dtype] * (2 if spec.sparse else 1)
     return int(1.1 * (weights + work))
 
 

@@ -113,7 +113,9 @@ def _records(text: str, source: str) -> Iterator[tuple[int | None, Any]]:
 
 def _parse(text: str, source: str, line: int | None) -> Any:
     try:
-        return parse_json(text.encode(errors="surrogatepass"), source, "line" if line else "file")
+        return parse_json(
+            text.encode(errors="surrogatepass"), source, noun="line" if line else "file"
+        )
     except DraftdockError as error:
         message, line = error.finding.message, line or error.finding.line
         plain = source.lower().endswith(_JSON_ENDINGS) and not _LOOKS_LIKE_JSON.match(text)
