@@ -2,9 +2,10 @@
 
 import functools
 import importlib
-import importlib.util
+import os
 import pkgutil
 from collections.abc import Mapping
+from pathlib import Path
 
 import draftdock
 from draftdock import validators
@@ -20,9 +21,10 @@ def all_rules() -> Mapping[str, Rule]:
     Validators define each rule beside its check. Other packages keep theirs in `rules.py`.
     """
     names = [m.name for m in pkgutil.walk_packages(validators.__path__, "draftdock.validators.")]
-    for package in pkgutil.iter_modules(draftdock.__path__, "draftdock."):
-        if package.ispkg and importlib.util.find_spec(f"{package.name}.rules"):
-            names.append(f"{package.name}.rules")
+    for folder, _, files in os.walk(draftdock.__path__[0], followlinks=True):
+        if "rules.py" in files:
+            parts = Path(folder).relative_to(draftdock.__path__[0]).parts
+            names.append(".".join(["draftdock", *parts, "rules"]))
     found = {
         value.code: value
         for name in names
