@@ -1,10 +1,8 @@
 """A folder on this machine."""
 
-import contextlib
 import os
 import stat
-from collections.abc import Iterator, Sequence
-from io import BufferedReader
+from collections.abc import Sequence
 from pathlib import Path
 
 from draftdock.findings import rules
@@ -48,30 +46,39 @@ class LocalStore(Store):
         return Listing(files, tuple(folders), dangling)
 
     def read(self, name: str, offset: int, length: int) -> bytes:
-        with self._open(name, offset, length) as file:
-            return file.read(length)
-
-    def read_into(self, name: str, offset: int, buffer: memoryview) -> None:
-        with self._open(name, offset, len(buffer)) as file:
-            file.readinto(buffer)
-
-    @contextlib.contextmanager
-    def _open(self, name: str, offset: int, length: int) -> Iterator[BufferedReader]:
-        """The file at `offset`. The caller reads `length` bytes, and a short read raises."""
         try:
-            with open(f"{self.location}/{name}", "rb") as file:
+            with open(self.folder / name, "rb") as file:
                 file.seek(offset)
-                yield file
-                if file.tell() == offset + length:
-                    return
+                data = file.read(length)
         except OSError as error:
             raise self._unreadable(name, error) from None
-        message = "The file changed while it was being read: it ends early"
-        hint = "Wait until nothing writes to the checkpoint, then run the same command again."
-        raise rules.UNREADABLE.error(self.path(name), message, hint=hint)
+        if len(data) != length:
+            raise self._shrank(name)
+        return data
+
+    def read_into(self, name: str, offset: int, buffer: memoryview) -> None:
+        try:
+            descriptor = os.open(f"{self.location}/{name}", os.O_RDONLY)
+            try:
+                while buffer:
+                    done = os.preadv(descriptor, [buffer], offset)
+                    if not done:
+                        raise self._shrank(name)
+                    buffer, offset = buffer[done:], offset + done
+            finally:
+                os.close(descriptor)
+        except OSError as error:
+            raise self._unreadable(name, error) from None
 
     def _unreadable(self, name: str, error: OSError) -> DraftdockError:
         return rules.UNREADABLE.error(self.path(name), f"Reading failed: {error.strerror}")
+
+    def _shrank(self, name: str) -> DraftdockError:
+        return rules.UNREADABLE.error(
+            self.path(name),
+            "The file changed while it was being read: it ends early",
+            hint="Wait until nothing writes to the checkpoint, then run the same command again.",
+        )
 
 
 def open_local(location: str) -> LocalStore:

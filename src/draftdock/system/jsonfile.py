@@ -8,7 +8,6 @@ from typing import Any
 from draftdock.findings import rules
 from draftdock.findings.wording import quote
 from draftdock.system import limits
-from draftdock.system.text import decode_text as decode_text
 
 _PAGE = re.compile(rb"(?i)\s*<(!doctype html|html|head|\?xml)[\s>]")
 
