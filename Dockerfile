@@ -18,24 +18,28 @@ ENV PATH=/opt/draftdock/bin:$PATH \
     PIP_DISABLE_PIP_VERSION_CHECK=1 \
     PIP_NO_WARN_SCRIPT_LOCATION=0 \
     PIP_DEFAULT_TIMEOUT=120
+# With `--secret id=ca_bundle,src=FILE`, pip trusts that bundle, and no layer holds it.
+RUN printf '%s\n' '#!/bin/sh' \
+    '[ ! -s /run/secrets/ca_bundle ] || export PIP_CERT=/run/secrets/ca_bundle' \
+    'exec pip install --no-deps "$@"' > /usr/local/bin/fetch && chmod +x /usr/local/bin/fetch
 WORKDIR /source
 
 
 # Each of the next four stages becomes one layer, so a change to our code rebuilds only the last.
 FROM venv AS slim-packages
 COPY requirements/slim.txt .
-RUN pip install --root /staged --no-deps --require-hashes -r slim.txt
+RUN --mount=type=secret,id=ca_bundle fetch --root /staged --require-hashes -r slim.txt
 
 
 FROM venv AS estimate-packages
 COPY requirements/estimate.txt .
-RUN pip install --root /staged --no-deps --require-hashes -r estimate.txt
+RUN --mount=type=secret,id=ca_bundle fetch --root /staged --require-hashes -r estimate.txt
 
 
 FROM venv AS torch
 ARG TORCH_INDEX_URL=https://download.pytorch.org/whl/cpu
 COPY requirements/torch.txt .
-RUN pip install --root /staged --no-deps --index-url "$TORCH_INDEX_URL" -r torch.txt \
+RUN --mount=type=secret,id=ca_bundle fetch --root /staged --index-url "$TORCH_INDEX_URL" -r torch.txt \
     && cd /staged/opt/draftdock/lib/python3*/site-packages/torch \
     && python -I -c "import runpy, sys; build = runpy.run_path('version.py'); \
 gpu = build['cuda'] or build.get('hip'); \
@@ -45,7 +49,7 @@ sys.exit(gpu and 'torch ' + build['__version__'] + ' is a GPU build; check TORCH
 
 FROM venv AS application
 COPY requirements/build.txt .
-RUN pip install --no-deps --require-hashes -r build.txt
+RUN --mount=type=secret,id=ca_bundle fetch --require-hashes -r build.txt
 COPY pyproject.toml README.md LICENSE ./
 COPY src src
 COPY converter converter

@@ -27,7 +27,9 @@ inputs:
     description: Where junit.xml, report.md and report.json are written.
     default: draftdock-reports
   artifact_name:
-    description: The artifact that the reports are published as. Empty publishes none.
+    description: >-
+      The artifact that the reports are published as. Empty publishes none. In a matrix, the default
+      gets the job's index.
     default: draftdock-reports
 
 outputs:
@@ -49,13 +51,18 @@ runs:
       env:
         PYTHON: ${{ steps.python.outputs.python-path }}
       run: |
+        # Outside GitHub's own runners, this Python does not find its shared library by itself.
+        library=$(dirname "$(dirname "$PYTHON")")/lib
+        export LD_LIBRARY_PATH=$library${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
         "$PYTHON" -m venv "$RUNNER_TEMP/draftdock"
         "$RUNNER_TEMP/draftdock/bin/pip" install --quiet \
           --requirement "$GITHUB_ACTION_PATH/requirements/slim.txt"
         "$RUNNER_TEMP/draftdock/bin/pip" install --quiet --no-deps "$GITHUB_ACTION_PATH"
         # Only draftdock goes on the path of later steps, and not this environment's Python.
         mkdir -p "$RUNNER_TEMP/draftdock/path"
-        ln -sf ../bin/draftdock "$RUNNER_TEMP/draftdock/path/draftdock"
+        printf '#!/usr/bin/env bash\nLD_LIBRARY_PATH=%q exec %q "$@"\n' "$LD_LIBRARY_PATH" \
+          "$RUNNER_TEMP/draftdock/bin/draftdock" > "$RUNNER_TEMP/draftdock/path/draftdock"
+        chmod +x "$RUNNER_TEMP/draftdock/path/draftdock"
         echo "$RUNNER_TEMP/draftdock/path" >> "$GITHUB_PATH"
 
     # Inputs reach the script as variables, so that no value is ever run as shell code.
@@ -85,5 +92,7 @@ runs:
     - if: ${{ !cancelled() && inputs.artifact_name != '' }}
       uses: actions/upload-artifact@v4
       with:
-        name: ${{ inputs.artifact_name }}
+        name: >-
+          ${{ inputs.artifact_name == 'draftdock-reports' && strategy.job-total > 1
+          && format('draftdock-reports-{0}', strategy.job-index) || inputs.artifact_name }}
         path: ${{ inputs.report_folder }}

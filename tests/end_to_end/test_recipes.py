@@ -33,10 +33,19 @@ def test_the_action_gates_and_reports(tmp_path, pair):
     environment = without_draftdock() | files | {"RUNNER_TEMP": str(tmp_path)}
     environment["GITHUB_ACTION_PATH"] = str(fresh_clone(tmp_path / "action"))
 
+    # As setup-python's builds are on a self-hosted runner: it starts only if told of its library.
+    python = tmp_path / "tool-cache/bin/python"
+    python.parent.mkdir(parents=True)
+    python.write_text(
+        f'#!/bin/sh\n[ "${{LD_LIBRARY_PATH%%:*}}" = {tmp_path}/tool-cache/lib ] || exit 127\n'
+        f'exec {sys.executable} "$@"\n'
+    )
+    python.chmod(0o755)
+
     def step(name, expect=0, **inputs):
         values = {f"inputs.{k}": v.get("default") for k, v in action["inputs"].items()}
         values |= {f"inputs.{k}": str(v) for k, v in inputs.items()}
-        values["steps.python.outputs.python-path"] = sys.executable
+        values["steps.python.outputs.python-path"] = str(python)
         own = {key: values[value.strip("${} ")] for key, value in steps[name]["env"].items()}
         command = ("bash", "-eo", "pipefail", "-c", steps[name]["run"])
         return run(*command, env=environment | own, cwd=tmp_path, expect=expect)

@@ -143,6 +143,11 @@ def write_shard(path, shapes, dtype="BF16", sparse=False, seed=0):
             for start in range(0, total, len(block) or 1):
                 file.write(block[: total - start].tobytes())
         file.truncate(8 + len(encoded) + end)
+        # Holes alone are what an interrupted download leaves, so each tensor ends in a number.
+        for name in shapes if sparse and len(shapes) < 5000 else ():
+            start, stop = header[name]["data_offsets"]
+            file.seek(8 + len(encoded) + stop - width)
+            file.write(np.full(min(1, stop - start), 0.5, DTYPES[dtype]).tobytes())
 
 
 def read_json(path):

@@ -18,7 +18,7 @@ from pathlib import Path
 from draftdock import __version__
 
 ROOT = Path(__file__).resolve().parents[2]
-CA_BUNDLE, WHEELS = "/mnt/ca.crt", "/mnt/wheels"
+WHEELS = "/mnt/wheels"
 
 
 def call(*words):
@@ -122,7 +122,7 @@ class Buildah(Builder):
     def build(self, target=None, wheels=None):
         options = [*self.build_arguments(target), f"--layers={str(self._keeps_layers).lower()}"]
         if bundle := os.environ.get("PIP_CERT"):
-            options += [f"--volume={bundle}:{CA_BUNDLE}:ro", f"--build-arg=PIP_CERT={CA_BUNDLE}"]
+            options += [f"--secret=id=ca_bundle,src={bundle}"]
         for folder in [wheels] if wheels else os.environ.get("PIP_FIND_LINKS", "").split():
             if found := list(Path(folder).glob("torch-*.whl")):
                 index = Path(tempfile.mkdtemp(dir=self._folder))

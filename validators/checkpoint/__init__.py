@@ -1,5 +1,7 @@
 """Rules about one checkpoint by itself."""
 
+from dataclasses import replace
+
 from draftdock.findings.checks import Check, Results, run_checks
 from draftdock.model.model import PartialModel
 from draftdock.system.progress import Progress, no_progress
@@ -18,11 +20,20 @@ def check_model(
     """Run every rule on whether one checkpoint is sound. Its layout is another question."""
     from draftdock.validators.checkpoint import tokenizer
 
-    return (
+    results = (
         check_weights(model, scope, allow_unchecked=allow_unchecked)
         + run_checks(tokenizer.CHECKS, model, scope)
         + check_contents(model, scope, deep, progress)
     )
+    if model.checkpoint.weights.format or model.config:
+        return results
+    outcomes = (
+        replace(outcome, status="skipped", reason="there is no checkpoint")
+        if outcome.status == "passed"
+        else outcome
+        for outcome in results.outcomes
+    )
+    return Results(results.findings, tuple(outcomes))
 
 
 def check_weights(model: PartialModel, scope: str, *, allow_unchecked: bool = False) -> Results:

@@ -11,8 +11,10 @@ from draftdock.model.manifest import Manifest, is_sealed, read_manifest
 from draftdock.model.model import ModelWeights, PartialModel
 from draftdock.storage.base import Store
 from draftdock.storage.side_files import read_file
+from draftdock.system.limits import MIB
 from draftdock.system.progress import Progress, no_progress
-from draftdock.weights.filenames import MANIFEST
+from draftdock.validators.checkpoint.zeros import ZERO_FILLED, ZERO_MATRIX, zero_findings
+from draftdock.weights.filenames import MANIFEST, is_side_file
 from draftdock.weights.tensors import TensorMeta
 
 NOT_FINITE = Rule(
@@ -29,6 +31,14 @@ CHECKSUM = Rule(
     "Every file is as the manifest records it",
     why="The file was damaged or edited after conversion.",
     fix="Copy the file again, or convert again with --force.",
+)
+EDITED = Rule(
+    "CKP036",
+    "warning",
+    "Side files are as conversion wrote them",
+    why="An edited config or tokenizer has not been through conversion's checks, and --deep and "
+    "upload refuse it, since they cannot tell it from damage.",
+    fix="To keep the edit, convert this folder into a new one. Otherwise copy the file again.",
 )
 HEAD_DIFFERS = Rule(
     "CKP032",
@@ -72,6 +82,7 @@ def check_contents(model: PartialModel, scope: str, deep: bool, progress: Progre
         stored = [t for file in model.checkpoint.weights.files for t in file.tensors.values()]
         yield from damaged_storages([(store, tensor) for tensor in stored], no_progress)
         yield from head_differs(model)
+        yield from zero_findings(model, result.all_zeros)
         if not model.checkpoint.weights.complete:
             raise Skip("some shards could not be read")
 
@@ -87,12 +98,33 @@ def check_contents(model: PartialModel, scope: str, deep: bool, progress: Progre
         if unlisted := [n for n in model.checkpoint.weights.names if n not in manifest.files]:
             yield CHECKSUM.finding(store.path(MANIFEST), f"The manifest omits {some(unlisted)}")
 
+    def edited(model: PartialModel) -> Iterator[Finding]:
+        if manifest is None:
+            raise Skip("there is no usable manifest")
+        if deep:
+            raise Skip(f"with --deep, {CHECKSUM.code} compares every file")
+        return edited_side_files(store, manifest)
+
     checks: tuple[Check[PartialModel], ...] = (
+        Check(edited, (EDITED,)),
         Check(lambda model: damage, (rules.BAD_MANIFEST,)),
-        Check(values, (NOT_FINITE, HEAD_DIFFERS, ZIP_CHECKSUM)),
+        Check(values, (NOT_FINITE, HEAD_DIFFERS, ZIP_CHECKSUM, ZERO_FILLED, ZERO_MATRIX)),
         Check(recorded, (CHECKSUM,)),
     )
     return run_checks(checks, model, scope)
+
+
+def edited_side_files(store: Store, manifest: Manifest) -> Iterator[Finding]:
+    """A warning for each side file that is not as the manifest records it."""
+    from draftdock.storage.checksum import file_crc32c
+
+    for name, entry in manifest.files.items():
+        if name in store.files and is_side_file(name):
+            size = store.files[name].size
+            # A large remote tokenizer is not fetched a second time.
+            cheap = store.folder is not None or size < MIB
+            if size != entry.size or (cheap and file_crc32c(store, name) != entry.crc32c):
+                yield EDITED.finding(store.path(name), f"{name} was changed after conversion")
 
 
 def not_finite(path: str, tensor: str, value: float, position: list[int]) -> Finding:

@@ -5,6 +5,7 @@ that torch uses to describe a tensor become descriptions; any other name is refu
 """
 
 import pickletools
+import re
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -85,6 +86,25 @@ _BUILDERS: dict[str, Callable[..., Any]] = {
         build.text
     ](*arguments),
 }
+# Settings that trainers save beside the tensors, and that `weights_only` allows. Only a container's
+# items are kept, so that no tensor is passed over.
+_BUILDERS |= {
+    "collections.Counter": lambda items=(): dict(items) if isinstance(items, dict) else {},
+    **dict.fromkeys(("builtins.set", "__builtin__.set"), lambda items=(): list(items)),
+    **dict.fromkeys(
+        (
+            *("torch.device", "torch.serialization._get_layout", "_codecs.encode"),
+            *(
+                "builtins.bytearray",
+                "__builtin__.bytearray",
+                "builtins.complex",
+                "__builtin__.complex",
+            ),
+        ),
+        lambda *arguments: None,
+    ),
+}
+_DTYPE_NAME = re.compile(r"torch\.((b?float|q?u?int|complex|bits)\d\w*|bool)")
 _KNOWN = {*_DTYPES, *_BUILDERS, "torch.Tensor", "torch.nn.parameter.Parameter"}
 _LITERALS = {
     *("INT", "BININT", "BININT1", "BININT2", "LONG", "LONG1", "FLOAT", "BINFLOAT", "NONE"),
@@ -94,6 +114,7 @@ _LITERALS = {
 _CONSTANTS: dict[str, Callable[[], Any]] = {
     "EMPTY_DICT": dict,
     "EMPTY_LIST": list,
+    "EMPTY_SET": list,
     "EMPTY_TUPLE": tuple,
     "NEWTRUE": lambda: True,
     "NEWFALSE": lambda: False,
@@ -140,7 +161,7 @@ def _evaluate(file: IO[bytes], storages: dict[str, Storage]) -> Any:
                 stack.append(memo[argument])
             case "TUPLE" | "TUPLE1" | "TUPLE2" | "TUPLE3":
                 stack.append(tuple(take(int(name[5:]) if name[5:] else None)))
-            case "APPEND" | "APPENDS":
+            case "APPEND" | "APPENDS" | "ADDITEMS":
                 items = take(1 if name == "APPEND" else None)
                 stack[-1].extend(items)
             case "SETITEM" | "SETITEMS":
@@ -165,7 +186,7 @@ def _evaluate(file: IO[bytes], storages: dict[str, Storage]) -> Any:
 
 
 def _name(text: str) -> _Name:
-    if text not in _KNOWN:
+    if text not in _KNOWN and not _DTYPE_NAME.fullmatch(text):
         raise Forbidden(text)
     return _Name(text)
 

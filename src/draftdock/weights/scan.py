@@ -28,6 +28,7 @@ class BadValue:
 class Scan:
     checksums: Mapping[str, str]
     not_finite: Sequence[BadValue]  # the first of each tensor
+    all_zeros: frozenset[str]  # the names of tensors without a byte that is set
 
 
 def scan(store: Store, weights: Weights, listed: Iterable[str], progress: Progress) -> Scan:
@@ -39,6 +40,12 @@ def scan(store: Store, weights: Weights, listed: Iterable[str], progress: Progre
     meter = Meter(progress, sum(sizes.values()))
     checksums: dict[str, str] = {}
     bad: dict[tuple[str, str], BadValue] = {}
+
+    all_zeros = set(weights.tensors)
+
+    def note_zeros(tensor: TensorMeta, chunk: values.Array) -> None:
+        if tensor.name in all_zeros and chunk.view(np.uint8).any():
+            all_zeros.discard(tensor.name)
 
     def inspect(tensor: TensorMeta, chunk: values.Array, first: int) -> None:
         index = values.first_not_finite(chunk)
@@ -64,6 +71,7 @@ def scan(store: Store, weights: Weights, listed: Iterable[str], progress: Progre
                 chunk = buffer[: tensor.size - start]
                 store.read_into(file.name, tensor.extents[0].offset + start, chunk.data)
                 crc = checksum.extend(crc, chunk)
+                note_zeros(tensor, chunk)
                 if dtype is not None:
                     inspect(tensor, chunk.view(dtype), start // dtype.itemsize)
                 meter.advance(len(chunk))
@@ -75,8 +83,11 @@ def scan(store: Store, weights: Weights, listed: Iterable[str], progress: Progre
             if tensor.dtype in values.READABLE_DTYPES and tensor.elements:
                 for start, stop in values.row_ranges(0, rows, columns, store.read_bytes // 2):
                     chunk = values.read_rows(store, tensor, start, stop)
+                    note_zeros(tensor, chunk)
                     inspect(tensor, chunk, start * columns)
                     meter.advance(chunk.nbytes)
+            else:
+                all_zeros.discard(tensor.name)
 
     def read(name: str) -> None:
         if name in files:
@@ -85,7 +96,7 @@ def scan(store: Store, weights: Weights, listed: Iterable[str], progress: Progre
             checksums[name] = checksum.file_crc32c(store, name, meter.advance)
 
     run_jobs(read, sorted(sizes), default_workers(), meter, stop_seconds=WORKER_STOP_SECONDS)
-    return Scan(checksums, [bad[key] for key in sorted(bad)])
+    return Scan(checksums, [bad[key] for key in sorted(bad)], frozenset(all_zeros))
 
 
 def damaged_tensors(

@@ -28,9 +28,9 @@ def test_one_flipped_bit_in_any_file_is_found(converted):
         path.write_bytes(whole)
 
 
-def test_an_edit_matters_only_to_a_deep_check(converted, cli_json):
+def test_an_edit_fails_only_a_deep_check(converted, cli_json):
     edit_json(converted / "generation_config.json", temperature=0.5)
-    assert cli_json("inspect", converted, "--strict").exit_code == 0
+    assert cli_json("inspect", converted, "--strict", "--ignore", "CKP036").exit_code == 0
     assert "generation_config" in cli_json("inspect", converted, "--deep").finding("CKP031")["text"]
 
 
@@ -60,3 +60,18 @@ def test_no_manifest_is_needed(converted, cli):
     (converted / MANIFEST).unlink()
     assert cli("inspect", converted, "--deep", "--strict").exit_code == 0
     assert "Weight values were not read" in cli("inspect", converted).out
+
+
+def test_an_edited_side_file_is_a_warning_without_deep(cli_json, convert, source, output):
+    convert(source)
+    assert "CKP036" not in cli_json("inspect", output).codes("warning")
+    path = output / "config.json"
+    path.write_text(path.read_text().replace("500000.0", "600000.0"))
+    result = cli_json("inspect", output)
+    assert result.exit_code == 0
+    assert result.finding("CKP036")["subject"] == str(path)
+
+
+def test_no_rule_passes_on_an_empty_folder(cli_json, tmp_path):
+    checks = cli_json("inspect", tmp_path).json["checks"]
+    assert {check["status"] for check in checks} == {"failed", "skipped"}
