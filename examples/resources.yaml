@@ -53,6 +53,8 @@ items:
         recommended:
           4k:
             batch_sizes: [1, 4]
+          8k:
+            batch_sizes: [1]
   - apiVersion: sambanova.ai/v1alpha1
     kind: ModelProfile
     metadata:
