@@ -13,6 +13,7 @@ from draftdock.findings import rules
 class FileInfo:
     size: int
     version: str  # changes when the content may have: times, an ETag or a generation
+    crc32c: str | None = field(default=None, compare=False)  # where the store records one
 
 
 @dataclass(frozen=True)
