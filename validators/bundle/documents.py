@@ -11,7 +11,7 @@ from draftdock.findings.checks import Check
 from draftdock.findings.finding import Finding, Rule
 from draftdock.findings.wording import nearest, quote
 from draftdock.kube.documents import Node
-from draftdock.kube.names import as_resource_name, is_namespace, is_resource_name
+from draftdock.kube.names import Suggester, as_resource_name, is_namespace, is_resource_name
 from draftdock.kube.resource import API_VERSION, Resource
 from draftdock.validators.bundle import sources
 
@@ -120,8 +120,9 @@ def check_deployments(found: list[Resource]) -> Iterator[Finding]:
     names = {resource.name for resource in found if resource.is_a("ModelBundle")}
     named = [(r, r.spec.get("bundle")) for r in found if r.is_a("ModelDeployment")]
     undeployed = names - {at.text for _, at in named}
-    for deployment, at in named:
-        close = [] if at.text in names else nearest(at.text.lower()[:253], undeployed, 1)
+    strays = [(deployment, at) for deployment, at in named if at.text and at.text not in names]
+    for deployment, at in strays[: Suggester.LIMIT]:
+        close = nearest(at.text.lower()[:253], undeployed, 1)
         if close:
             yield OTHER_BUNDLE.finding(
                 deployment.subject,

@@ -1,13 +1,12 @@
 """The rules about a bundle's models and pairs that its own text decides."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 
 from draftdock.bundle.spec import ROLES, TIER, Bundle, Pair
 from draftdock.findings.checks import Check
 from draftdock.findings.finding import Finding, Rule
 from draftdock.findings.wording import quote, some
-from draftdock.kube.names import as_resource_name, did_you_mean, is_resource_name
+from draftdock.kube.names import Suggester, as_resource_name, is_resource_name
 from draftdock.validators.bundle import sources
 
 BAD_REFERENCE = Rule(
@@ -133,6 +132,7 @@ def check_duplicate_models(bundle: Bundle) -> Iterator[Finding]:
 
 
 def check_members(bundle: Bundle) -> Iterator[Finding]:
+    suggest = Suggester(bundle.by_name)
     for pair in bundle.pairs:
         for role in ROLES:
             at, name = pair.node.get(role), pair.name(role)
@@ -140,9 +140,8 @@ def check_members(bundle: Bundle) -> Iterator[Finding]:
                 message = f"The pair's {role} is {quote(at.text)}, not a bare name"
                 yield bundle.finding(NOT_BARE, at, message, hint=f"Write {role}: {name}")
             if at.text and name not in bundle.by_name:
-                others = bundle.by_name.keys() - {pair.name(other) for other in ROLES}
                 message = f"The {role} {quote(name)} is not in modelConfigs"
-                hint = did_you_mean(name, others) + NOT_IN_BUNDLE.fix
+                hint = suggest(name, without=list(map(pair.name, ROLES))) + NOT_IN_BUNDLE.fix
                 yield bundle.finding(NOT_IN_BUNDLE, at, message, hint=hint, model=name)
 
 
@@ -162,26 +161,24 @@ def check_routing(bundle: Bundle) -> Iterator[Finding]:
 def check_pairs(bundle: Bundle) -> Iterator[Finding]:
     if not bundle.spec.get("specDecodingPairs").data:
         yield bundle.finding(NO_PAIR, bundle.spec, "The bundle pairs no models")
-    earlier: dict[str, list[Pair]] = defaultdict(list)
+    # The first pair by target, draft and tier. "" is any draft or tier; "*" is a pair of all tiers.
+    first: dict[tuple[str, str, str], Pair] = {}
     for pair in bundle.pairs:
         draft, target = map(pair.name, ROLES)
         if not (draft and target):
             continue
         if draft == target:
             yield bundle.finding(SELF_PAIR, pair.node, f"{target} is paired with itself")
-        overlapping = [other for other in earlier[target] if _share_a_tier(pair, other)]
-        repeated = [other for other in overlapping if other.name("draft") == draft]
-        for other in (repeated or overlapping)[:1]:
-            message = (
-                f"{target} already has the draft {other.name('draft')} on line {other.node.line}"
-            )
-            severity = "error" if repeated else "warning"
+        overlapping = [*pair.experts, "*"] if pair.experts else [""]
+        keys = [(target, whose, tier) for whose in (draft, "") for tier in overlapping]
+        if other := next((first[key] for key in keys if key in first), None):
+            earlier = other.name("draft")
+            message = f"{target} already has the draft {earlier} on line {other.node.line}"
+            severity = "error" if earlier == draft else "warning"
             yield bundle.finding(DUPLICATE_PAIR, pair.node, message, severity=severity)
-        earlier[target].append(pair)
-
-
-def _share_a_tier(one: Pair, other: Pair) -> bool:
-    return not (one.experts and other.experts) or bool(set(one.experts) & set(other.experts))
+        for tier in ("", *(pair.experts or ["*"])):
+            first.setdefault((target, draft, tier), pair)
+            first.setdefault((target, "", tier), pair)
 
 
 def tier_hint(tier: str) -> str | None:

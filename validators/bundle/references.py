@@ -9,8 +9,9 @@ from draftdock.findings.checks import Check, Skip
 from draftdock.findings.finding import Finding, Rule
 from draftdock.findings.wording import count, quote, some
 from draftdock.kube import profiles
-from draftdock.kube.names import did_you_mean, is_resource_name
+from draftdock.kube.names import is_resource_name
 from draftdock.kube.profiles import Profile
+from draftdock.kube.resource import Resource
 from draftdock.validators.bundle.entries import tier_hint
 
 BAD_EXPERTS = Rule(
@@ -41,6 +42,14 @@ VERSION_MISSING = Rule(
     why="They select one entry of the Model's spec.checkpoints.",
     fix="Name one that exists, or leave the version out to get the highest.",
 )
+ARCH_OMITTED = Rule(
+    "BND041",
+    "error",
+    "A Model of several architectures is named with one",
+    why="The operator takes the architecture from the reference alone, whatever the profile's "
+    "model_arch, and refuses a reference that leaves it open.",
+    fix="Write name:arch or name:arch:version.",
+)
 PROFILE_MISSING = Rule(
     "BND033",
     "error",
@@ -52,7 +61,8 @@ NOT_SPECULATIVE = Rule(
     "BND034",
     "error",
     "The target's profile has the speculative_decoding feature",
-    why="Only such a profile is compiled to verify a draft's tokens.",
+    why="Only such a profile is compiled to verify a draft's tokens. If it lacks the feature but "
+    "its programs are named -sd, this is a warning: the vendor's tools go by those names.",
     fix="Choose a profile that `draftdock bundle pairs` lists as supporting it.",
 )
 COVERAGE = Rule(
@@ -98,11 +108,24 @@ def check_models(resolved: Resolved) -> Iterator[Finding]:
                 message = f"The Model {config.name} has no architecture or version {wanted}"
                 hint = f"It has {some(known, 6) or 'no checkpoints'}."
                 yield bundle.finding(VERSION_MISSING, at, message, hint=hint, known=known)
+            elif config.well_formed:
+                yield from _arch_omitted(resolved, config, model)
         elif "Model" in catalog.listed and config.name and not catalog.served_as(config.name):
             message = f"There is no Model named {quote(config.name)}"
-            hint = did_you_mean(config.name, catalog.models) + MODEL_MISSING.fix
+            hint = catalog.suggest_model(config.name) + MODEL_MISSING.fix
             yield bundle.finding(MODEL_MISSING, at, message, hint=hint, model=config.name)
     _require(resolved, "Model")
+
+
+def _arch_omitted(resolved: Resolved, config: ModelConfig, model: Resource) -> Iterator[Finding]:
+    archs = list(model.spec.get("checkpoints").entries)
+    if len(archs) > 1 and not (config.suffixes and config.suffixes[0] in archs):
+        of_profile = config.profile_spec(resolved.catalog).get("model_arch").text
+        arch = of_profile if of_profile in archs else archs[0]
+        meant = ":".join([config.name, arch, *config.suffixes])
+        message = f"{config.reference} names none of the Model's architectures: {some(archs, 6)}"
+        at, hint = config.node.get("model"), f"Write {meant}."
+        yield resolved.bundle.finding(ARCH_OMITTED, at, message, hint=hint, architectures=archs)
 
 
 def _serving_names(resolved: Resolved) -> Iterator[Finding]:
@@ -127,7 +150,7 @@ def check_profiles_exist(resolved: Resolved) -> Iterator[Finding]:
                 PROFILE_MISSING,
                 config.node.get("profile"),
                 f"There is no ModelProfile named {quote(config.profile)}",
-                hint=did_you_mean(config.profile, known) + PROFILE_MISSING.fix,
+                hint=resolved.catalog.suggest_profile(config.profile) + PROFILE_MISSING.fix,
                 profile=config.profile,
             )
 
@@ -145,20 +168,18 @@ def _each_profile(
 
 def check_speculative(resolved: Resolved) -> Iterator[Finding]:
     for config, profile in _each_profile(resolved, resolved.bundle.members("target")):
-        if not profile.speculative:
-            others = (
-                profiles.parse_profile(r.node.data) for r in resolved.catalog.profiles.values()
-            )
-            able = [p.name for p in others if p.speculative and p.model_arch == profile.model_arch]
-            yield resolved.bundle.finding(
-                NOT_SPECULATIVE,
-                config.node.get("profile"),
-                f"The target's profile {profile.name} lacks the speculative_decoding feature",
-                hint=f"For the same architecture, these have it: {some(able, 5)}."
-                if able
-                else None,
-                alternatives=able,
-            )
+        if profile.speculative:
+            continue
+        able = resolved.catalog.speculative_profiles.get(profile.model_arch, [])
+        though = ", though its programs are named -sd" if profile.has_speculative_builds else ""
+        yield resolved.bundle.finding(
+            NOT_SPECULATIVE,
+            config.node.get("profile"),
+            f"The target's profile {profile.name} lacks the speculative_decoding feature{though}",
+            hint=f"For the same architecture, these have it: {some(able, 5)}." if able else None,
+            severity="warning" if though else "error",
+            alternatives=able,
+        )
 
 
 def check_architectures(resolved: Resolved) -> Iterator[Finding]:
@@ -235,8 +256,8 @@ def check_coverage(resolved: Resolved) -> Iterator[Finding]:
         covered = profiles.coverage(
             resolved.profile(target) or Profile(""),
             resolved.profile(draft) or Profile(""),
-            target_batching=target.node.get("batchingConfig").data or None,
-            draft_batching=draft.node.get("batchingConfig").data or None,
+            target_batching=resolved.batching(target),
+            draft_batching=resolved.batching(draft),
             experts=pair.experts,
         )
         if not covered.known:
@@ -260,7 +281,7 @@ def check_coverage(resolved: Resolved) -> Iterator[Finding]:
 
 CHECKS: tuple[Check[Resolved], ...] = (
     Check(check_experts, (BAD_EXPERTS,)),
-    Check(check_models, (MODEL_MISSING, SERVING_NAME, VERSION_MISSING)),
+    Check(check_models, (MODEL_MISSING, SERVING_NAME, VERSION_MISSING, ARCH_OMITTED)),
     Check(check_profiles_exist, (PROFILE_MISSING,)),
     Check(check_speculative, (NOT_SPECULATIVE,)),
     Check(check_coverage, (COVERAGE,)),

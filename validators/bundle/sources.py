@@ -33,7 +33,11 @@ BAD_CHECKPOINT_STATUS = Rule(
 STATUSES = ("stable", "preview")
 RULES = (BAD_SOURCE, PLACEHOLDER, BAD_CHECKPOINT_STATUS)
 
-_PLACEHOLDER = re.compile(r"<[^<>]{1,80}>|\$\{[^{}]{1,80}\}|\$\(?[A-Za-z_]\w*\)?|\{\{.{0,80}?\}\}")
+_PLACEHOLDER = re.compile(
+    r"<[^<>]{1,80}>|\$\{[^{}]{1,80}\}|\$\(?[A-Za-z_]\w*\)?|\{\{.{0,80}?\}\}"
+    # Those of draftdock's own hints and manual.
+    r"|(?<=nfs://)(?:ADDRESS|HOST|SERVER)(?![^/])|(?<=/)(?:PATH$|…|\.\.\.)"
+)
 _BUCKET = re.compile(r"[a-z0-9][a-z0-9._-]{1,220}[a-z0-9]")
 _CONSOLE = re.compile(
     r"https://(?:storage\.googleapis\.com|storage\.cloud\.google\.com"

@@ -3,16 +3,15 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 from draftdock.families.base import Family
 from draftdock.families.registry import all_families, normal_name
 from draftdock.findings.checks import Check, Results, Skip, run_checks
-from draftdock.findings.finding import Finding, Rule
+from draftdock.findings.finding import Finding, Rule, Severity
 from draftdock.findings.wording import count, nearest, quote, some
 from draftdock.kube.profiles import SPECULATIVE_DECODING, coverage, describe_slots
 from draftdock.model.model import PartialModel
-from draftdock.serving import listing, rules
+from draftdock.serving import rules
 from draftdock.serving.families import extra_families
 from draftdock.serving.listing import Listing, family_names, known_profiles
 from draftdock.serving.load import Serving
@@ -39,8 +38,8 @@ NOT_SPECULATIVE = Rule(
     "error",
     "The target's profile supports speculative decoding",
     why="A target only uses a draft if its ModelProfile lists speculative_decoding in "
-    "spec.features. Without --target_profile this is a warning, or a remark if it rests on the "
-    "embedded data.",
+    "spec.features. Without --target_profile, or if the profile's programs are named -sd, this is "
+    "a warning; it is a remark if it rests on the embedded data.",
     fix="Choose a profile that has the feature; `draftdock bundle pairs` lists them.",
 )
 NOT_COVERED = Rule(
@@ -74,10 +73,6 @@ OTHER_SERVED = Rule(
 class _Side(Listing):
     role: str
     model: PartialModel
-
-
-def served_length(serving: Serving, target: PartialModel, **more: Any) -> listing.ServedLength:
-    return listing.served_length(serving, target.family, target.config, **more)
 
 
 def check_listed(serving: Serving, model: PartialModel, scope: str) -> Results:
@@ -194,7 +189,8 @@ def _speculative(target: _Side) -> Iterator[Finding]:
         able = [profile.name for profile in target.site_profiles if profile.speculative]
         message = f"The target's profile {names} does not list {SPECULATIVE_DECODING}"
         hint = f"Use {some(able)} instead." if able else None
-        yield NOT_SPECULATIVE.finding(server, message, hint=hint)
+        severity: Severity = "warning" if profiles[0].has_speculative_builds else "error"
+        yield NOT_SPECULATIVE.finding(server, message, hint=hint, severity=severity)
     elif target.site_profiles:
         message = f"No profile of the target's size lists {SPECULATIVE_DECODING} ({names})"
         yield NOT_SPECULATIVE.finding(server, message, severity="warning")

@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from draftdock.kube.documents import Node
+from draftdock.kube.names import Suggester
+from draftdock.kube.profiles import Profile, parse_profile
 from draftdock.kube.resource import Resource
 
 
@@ -19,6 +21,27 @@ class Catalog:
     def served_as(self, name: str) -> Resource | None:
         """The Model that answers to this serving name or alias."""
         return self._by_serving_name.get(name.lower())
+
+    @functools.cached_property
+    def parsed_profiles(self) -> Mapping[str, Profile]:
+        return {name: parse_profile(resource.node.data) for name, resource in self.profiles.items()}
+
+    @functools.cached_property
+    def speculative_profiles(self) -> Mapping[str, list[str]]:
+        """The names of the profiles that can be a target's, by model_arch."""
+        names: dict[str, list[str]] = {}
+        for profile in self.parsed_profiles.values():
+            if profile.speculative:
+                names.setdefault(profile.model_arch, []).append(profile.name)
+        return names
+
+    @functools.cached_property
+    def suggest_model(self) -> Suggester:
+        return Suggester(self.models)
+
+    @functools.cached_property
+    def suggest_profile(self) -> Suggester:
+        return Suggester(self.profiles)
 
     @functools.cached_property
     def _by_serving_name(self) -> Mapping[str, Resource]:

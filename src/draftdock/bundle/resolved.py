@@ -24,17 +24,23 @@ class Resolved:
 
     def profile(self, config: ModelConfig) -> Profile | None:
         """The entry's named or inline profile, if it is known."""
-        if named := self.catalog.profiles.get(config.profile):
-            return profiles.parse_profile(named.node.data)
+        if named := self.catalog.parsed_profiles.get(config.profile):
+            return named
         inline = config.node.get("profileDefinition").data
         if inline and isinstance(inline, dict):
             return profiles.parse_profile(inline, "profileDefinition")
         return None
 
+    def batching(self, config: ModelConfig) -> object:
+        """The entry's batchingConfig, else the name of the one that the operator takes."""
+        profile = self.profile(config)
+        default = profile.default_batching if profile else None
+        return config.node.get("batchingConfig").data or default
+
     def loaded(self, config: ModelConfig) -> frozenset[Slot]:
-        """The tiers and batch sizes that the entry may load; empty if that is not known."""
+        """The tiers and batch sizes that the entry loads; empty if that is not known."""
         profile = self.profile(config) or Profile("")
-        return profiles.slots(profile, config.node.get("batchingConfig").data or None)
+        return profiles.slots(profile, self.batching(config))
 
     def whole_pairs(self) -> Iterator[tuple[Pair, ModelConfig, ModelConfig]]:
         """Each pair with its draft and its target, where both are in modelConfigs."""

@@ -35,9 +35,10 @@ NO_RESOURCES = Rule(
 CHECKPOINT_UNKNOWN = Rule(
     "BND040",
     "error",
-    "With --checkpoints, each pair's sources are known and on GCS",
+    "With --checkpoints, each pair's sources are known, and on GCS or a mount",
     why="A pair whose checkpoints cannot be read from here has not been validated.",
-    fix="Run draftdock validate-sd on mounted or local copies of the two checkpoints.",
+    fix="Say where the address is mounted, as in --mount nfs://filer/export=/mnt/export, or run "
+    "draftdock validate-sd on local copies of the two checkpoints.",
     unchecked=True,
 )
 BUNDLE_MISSING = Rule(

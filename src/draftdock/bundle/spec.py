@@ -85,9 +85,12 @@ class ModelConfig:
 
     def source(self, catalog: Catalog) -> str:
         """Where the served checkpoint is, or "" if that is not known."""
+        return self.override.get("source").text or self.stock_source(catalog)
+
+    def stock_source(self, catalog: Catalog) -> str:
+        """Where the Model's own checkpoint is, whatever overrides it; "" if that is not known."""
         version = self.version(catalog)
-        stock = version.node.get("source").text if version else ""
-        return self.override.get("source").text or stock
+        return version.node.get("source").text if version else ""
 
 
 @dataclass(frozen=True)

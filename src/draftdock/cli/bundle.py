@@ -64,6 +64,25 @@ def _references(function: F) -> F:
     )(function)
 
 
+def _parse_mounts(context: Any, parameter: Any, texts: tuple[str, ...]) -> dict[str, str]:
+    from draftdock.storage.mounts import parse_mounts
+
+    try:
+        return parse_mounts(texts)
+    except DraftdockError as error:
+        raise click.BadParameter(f"{error.finding.message}. {error.finding.hint}") from None
+
+
+_mounts = click.option(
+    "--mount",
+    "mounts",
+    multiple=True,
+    metavar="ADDRESS=FOLDER",
+    callback=_parse_mounts,
+    help="Read sources under ADDRESS, such as nfs://filer/export, from FOLDER. Repeatable.",
+)
+
+
 def _with_cluster(arguments: dict[str, Any]) -> dict[str, Any]:
     """The arguments, with the flags that choose a cluster made into one `cluster`."""
     from draftdock.kube.cluster import Cluster
@@ -78,9 +97,8 @@ def _with_cluster(arguments: dict[str, Any]) -> dict[str, Any]:
 )
 @click.argument("files", metavar="FILE...", nargs=-1, required=True)
 @_references
-@click.option(
-    "--checkpoints", is_flag=True, help="Also run validate-sd on each pair's gs:// sources."
-)
+@click.option("--checkpoints", is_flag=True, help="Also run validate-sd on each pair's sources.")
+@_mounts
 @options.allow_unchecked
 @options.cache_location
 @reports()
@@ -183,6 +201,8 @@ def _payload(report: Report, diff: bool) -> bytes:
 @click.option("--tokenizer_path", metavar="PATH", help="With --register: spec.tokenizer.path.")
 @click.option("--owner", metavar="EMAIL", help="With --register: spec.owner.")
 @_references
+@_mounts
+@click.option("--offline", is_flag=True, help="Do not read the source's tokenizer or the Model's.")
 @_report_on_stderr
 @reports()
 def set_checkpoint(diff: bool, register: str | None, **rest: Any) -> Report:

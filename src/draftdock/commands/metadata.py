@@ -1,5 +1,6 @@
 """`metadata show` and `metadata export`."""
 
+import contextlib
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -7,14 +8,26 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from draftdock.findings.finding import DraftdockError
 from draftdock.findings.report import DEFAULT_POLICY, Policy, Report
+from draftdock.findings.rules import CANNOT_WRITE
 from draftdock.findings.wording import count
 from draftdock.kube.profiles import describe_slots, slots
 from draftdock.serving.cache import PathLike
-from draftdock.serving.format import FILE_NAME, Fact, ProfileFacts, ServingMetadata, encode, to_data
+from draftdock.serving.format import (
+    FILE_NAME,
+    Fact,
+    ProfileFacts,
+    ServingMetadata,
+    encode,
+    is_own_format,
+    to_data,
+)
 from draftdock.serving.load import load_serving
 from draftdock.serving.profiles import to_profile
-from draftdock.system.files import write_result
+from draftdock.system import limits
+from draftdock.system.files import write_result, writing
+from draftdock.system.jsonfile import parse_json
 
 
 def show_metadata(
@@ -57,6 +70,7 @@ def export_metadata(
     if any(map(policy.counts, serving.findings)):
         closing = ("Nothing was written.",)
         return Report("metadata export", serving.findings, closing=closing, policy=policy)
+    _refuse_other_file(path)
     write_result(path, encode(replace(serving.metadata, fetched_at=None)))
     return Report(
         "metadata export",
@@ -66,6 +80,19 @@ def export_metadata(
         closing=(f"Wrote {path}. Pass it as --server.",),
         policy=policy,
     )
+
+
+def _refuse_other_file(path: Path) -> None:
+    """Only an empty file or one in this format is replaced, so a mistyped path loses nothing."""
+    with writing(path):
+        if not path.is_file() or not path.stat().st_size:
+            return
+        with contextlib.suppress(DraftdockError):
+            fits = path.stat().st_size < limits.CONFIG_BYTES
+            if fits and is_own_format(parse_json(path.read_bytes(), str(path))):
+                return
+    message = "The file exists, and is not in this draftdock's format for serving metadata"
+    raise CANNOT_WRITE.error(str(path), message, hint="Choose another --output_path, or remove it.")
 
 
 def _describe(metadata: ServingMetadata) -> Iterator[str]:

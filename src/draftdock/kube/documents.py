@@ -91,9 +91,9 @@ class Source:
         return self.mark + self.text.encode(self.encoding)
 
 
-def parse_resources(data: bytes, subject: str) -> list[dict[str, Any]]:
+def parse_resources(data: bytes, subject: str, equal_repeats: bool = False) -> list[dict[str, Any]]:
     """Every mapping in a file, as plain data, with `List`s flattened."""
-    nodes = flatten(parse_documents(data, subject))
+    nodes = flatten(parse_source(decode(data, subject), equal_repeats))
     return [node.data for node in nodes if isinstance(node.data, dict)]
 
 
@@ -123,9 +123,12 @@ def decode(data: bytes, subject: str) -> Source:
     return Source(subject, text, encoding, mark=data[: len(data) - len(text.encode(encoding))])
 
 
-def parse_source(source: Source) -> list[Node]:
-    """The documents of a text as nodes, without the empty ones. Raises BND001."""
-    builder = _Builder(source)
+def parse_source(source: Source, equal_repeats: bool = False) -> list[Node]:
+    """The documents of a text as nodes, without the empty ones. Raises BND001.
+
+    A repeated key is refused, as by kubectl, unless its value is equal and `equal_repeats` is set.
+    """
+    builder = _Builder(source, equal_repeats)
     if crowded := _CROWDED_SEPARATOR.search(source.text):
         message = "kubectl allows only a comment after ---"
         raise builder.error(message, builder.line(crowded.start()), "Begin a new line.")
@@ -195,7 +198,8 @@ def _json_events(text: str) -> Iterator[tuple[Any, int, int]]:
 class _Builder:
     """Makes nodes of parser events, without recursion and without copying what an alias names."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, equal_repeats: bool) -> None:
+        self.equal_repeats = equal_repeats
         self.subject = source.subject
         self.line_starts = [0, *(match.end() for match in _LINE_BREAK.finditer(source.text))]
         self.documents: list[Node] = []
@@ -258,6 +262,8 @@ class _Builder:
                 message = "A key is itself a mapping or a list, as in an unrendered {{ template }}"
                 raise self.error(message, key.line, "Render the template first, or quote the text.")
             elif (first := node.entries.get(str(key.data))) and not first.merged:
+                if self.equal_repeats and first.value.data == value.data:
+                    continue
                 message = f"The key {quote(str(key.data))} was given on line {first.key.line} too"
                 hint = "Keep one. If a new resource begins here, put a line of --- before it."
                 raise self.error(message, key.line, hint)

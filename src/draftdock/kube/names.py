@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
 from draftdock.findings.wording import nearest
 
@@ -30,3 +30,19 @@ def did_you_mean(name: str, known: Iterable[str]) -> str:
     """A sentence that names the nearest known resources, or ""."""
     close = nearest(as_resource_name(name[:253]), known)
     return f"Did you mean {' or '.join(close)}? " if close else ""
+
+
+class Suggester:
+    """`did_you_mean` for the first few names only: each one costs a pass over the known."""
+
+    LIMIT = 10
+
+    def __init__(self, known: Iterable[str]) -> None:
+        self._known = known
+        self._left = self.LIMIT
+
+    def __call__(self, name: str, without: Container[str] = ()) -> str:
+        self._left -= 1
+        if self._left < 0:
+            return ""
+        return did_you_mean(name, (each for each in self._known if each not in without))

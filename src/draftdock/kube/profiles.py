@@ -43,6 +43,17 @@ class Profile:
         return SPECULATIVE_DECODING in self.features
 
     @property
+    def has_speculative_builds(self) -> bool:
+        """Whether a PEF is named -sd, which is how the vendor's tools tell a target's profile."""
+        return any(pef.draft_length for pef in self.pefs)
+
+    @property
+    def default_batching(self) -> str | None:
+        """The name of the batching config that a bundle gets if it asks for none."""
+        order = ("recommended", "all", "defaultBatchingConfig", "status.batchingConfig")
+        return next((name for name in order if name in self.batching), None)
+
+    @property
     def max_sequence_length(self) -> int | None:
         return max((s.tier for s in slots(self) if isinstance(s.tier, int)), default=None)
 

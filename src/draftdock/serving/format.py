@@ -104,6 +104,13 @@ def decode(data: bytes) -> ServingMetadata:
     return msgspec.json.decode(data, type=ServingMetadata)
 
 
+def is_own_format(document: Any) -> bool:
+    """Whether parsed JSON has this format's version and top-level keys, valid or not below them."""
+    if not isinstance(document, dict) or document.get("schema_version") != SCHEMA_VERSION:
+        return False
+    return document.keys() <= set(ServingMetadata.__struct_fields__)
+
+
 def to_data(metadata: ServingMetadata) -> dict[str, Any]:
     """The metadata as plain JSON data."""
     data: dict[str, Any] = json.loads(msgspec.json.encode(metadata))

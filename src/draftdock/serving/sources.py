@@ -39,7 +39,7 @@ def read_local(location: str) -> tuple[ServingMetadata, str]:
         message = f"The serving metadata cannot be read: {error.strerror}"
         raise BAD_METADATA.error(path, message, hint=hint) from None
     try:
-        found = documents.parse_resources(data, path)
+        found = documents.parse_resources(data, path, equal_repeats=True)
     except DraftdockError as error:
         cause = error.finding
         raise BAD_METADATA.error(path, cause.message, hint=cause.hint, line=cause.line) from None

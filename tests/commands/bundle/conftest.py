@@ -4,6 +4,11 @@ from tests.support.bundles import BUNDLE, RESOURCES, load
 from tests.support.kubernetes import StandIn, write_kubeconfig
 
 
+@pytest.fixture(autouse=True)
+def no_pauses(monkeypatch):
+    monkeypatch.setattr("draftdock.net.retry.pause", lambda seconds: None)
+
+
 @pytest.fixture
 def save(tmp_path):
     def write(content, name="bundle.yaml"):
@@ -28,7 +33,6 @@ def lint(cli_json, save):
 @pytest.fixture
 def api(tmp_path, monkeypatch):
     """A stand-in cluster that holds the examples, and is the current context."""
-    monkeypatch.setattr("draftdock.net.retry.pause", lambda seconds: None)
     monkeypatch.setattr("draftdock.commands.bundle.status.POLL_SECONDS", 0.01)
     with StandIn() as server:
         kubeconfig = write_kubeconfig(tmp_path / "kubeconfig", server.url, {"token": "s3cret"})

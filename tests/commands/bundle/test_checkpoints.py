@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support.bundles import BUNDLE, DRAFT, RESOURCES, SOURCE, TARGET, with_override
-from tests.support.checkpoints import TINY_VOCAB, config, make_checkpoint
+from tests.support.checkpoints import TINY_VOCAB, config, edit_json, make_checkpoint
 
 pytest_plugins = ["tests.support.gcs"]
 
@@ -68,3 +68,83 @@ def test_advice_is_about_the_bundle_and_not_about_flags_that_lint_lacks(lint, pu
 def test_nobody_is_told_to_create_the_bucket_of_a_stock_model(lint, gcs):
     result = lint(BUNDLE, RESOURCES, "--checkpoints")
     assert "create" not in result.finding("CKP065")["hint"]
+
+
+def test_an_nfs_source_is_read_from_its_mount(lint, publish, tmp_path):
+    make_checkpoint(tmp_path / "nfs/good", config(max_position_embeddings=8192))
+    make_checkpoint(tmp_path / "nfs/short", config(max_position_embeddings=512))
+
+    def run(source):
+        mounts = ("--mount", f"nfs://filer/export/={tmp_path}/nfs", "--mount", "nfs://filer=/none")
+        return lint(with_override(source), STOCK, "--checkpoints", *mounts)
+
+    good = run("nfs://filer/export/good")
+    assert good.exit_code == 0
+    assert good.json["checkpoints"][0]["draft_source"] == "nfs://filer/export/good"
+    assert run("nfs://filer/export/short/").codes() == {"ARC010"}
+    assert run("nfs://filer/export/../nfs/good").codes() == {"BND040"}
+    assert run("nfs://filer2/export/good").codes() == {"BND040"}
+    assert lint(BUNDLE, STOCK, "--mount", "nfs://filer").exit_code == 2
+
+
+def test_a_relative_stock_source_is_read_under_the_root_given(lint, publish):
+    relative = STOCK.replace("gs://models/", "version/1/")
+    assert lint(BUNDLE, relative, "--checkpoints").codes() == {"BND040"}
+    assert (
+        lint(BUNDLE, relative, "--checkpoints", "--mount", "version/1=gs://models").exit_code == 0
+    )
+
+
+def add_token(folder):
+    def rename_last(tokenizer):
+        tokenizer["added_tokens"][-1]["content"] = "<|tool|>"
+
+    edit_json(folder / "tokenizer.json", rename_last)
+    edit_json(folder / "tokenizer_config.json", lambda c: c.pop("added_tokens_decoder", None))
+
+
+def change_template(folder):
+    edit_json(folder / "tokenizer_config.json", chat_template="{{ messages[0].content }}")
+
+
+@pytest.fixture
+def point_at(cli_json, save, gcs, publish, tmp_path):
+    """Upload a custom draft that `change` has altered, and point the bundle at it."""
+
+    def run(change, *more):
+        folder = make_checkpoint(tmp_path / "custom", config(max_position_embeddings=8192))
+        change(folder)
+        source = gcs.put_folder("my-draft/v1", folder)
+        known = ("--resources", save(STOCK, "stock.yaml"))
+        flags = ("--model", "draft", "--source", source, *known, *more)
+        return cli_json("bundle", "set-checkpoint", save(BUNDLE), *flags)
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("change", "words"), [(add_token, "<|tool|>"), (change_template, "another chat template")]
+)
+def test_a_tokenizer_of_its_own_is_not_left_behind_in_silence(point_at, lint, change, words):
+    for result in (
+        point_at(change),
+        point_at(change, "--register", "mine"),
+        lint(with_override(), STOCK, "--checkpoints"),
+    ):
+        finding = result.finding("BND074")
+        assert finding["severity"] == "warning"
+        assert words in finding["message"]
+    own = point_at(change, "--register", "mine", "--tokenizer_path", SOURCE)
+    assert own.json["findings"] == []
+    assert not point_at(change, "--strict", "--in_place").json["written"]
+
+
+def test_the_stock_tokenizer_itself_is_no_finding(point_at):
+    assert point_at(lambda folder: None).json["findings"] == []
+
+
+def test_a_tokenizer_that_cannot_be_read_is_a_remark_and_offline_reads_none(point_at, gcs):
+    assert (point_at(add_token, "--offline").json["findings"], gcs.calls) == ([], [])
+    gcs.fault = lambda call: 403
+    result = point_at(add_token, "--strict")
+    assert (result.exit_code, result.codes("info")) == (0, {"BND074"})

@@ -1,3 +1,4 @@
+import difflib
 import io
 import sys
 
@@ -150,6 +151,10 @@ ALONE = [
     ("BND021", "error", with_override("gs://models/a/config.json"), "source", "names a file"),
     ("BND021", "error", with_override("'gs://models/a '"), "source", "space"),
     ("BND022", "error", with_override("gs://<BUCKET_NAME>/a"), "source", "<BUCKET_NAME>"),
+    ("BND022", "error", with_override("nfs://ADDRESS"), "source", "placeholder ADDRESS"),
+    ("BND022", "error", with_override("nfs://HOST/models/a"), "source", "placeholder HOST"),
+    ("BND022", "error", with_override("gs://models/PATH"), "source", "placeholder PATH"),
+    ("BND022", "error", with_override("nfs://…"), "source", "placeholder …"),
     ("BND022", "error", with_override("gs://models/${RUN}"), "source", "${RUN}"),
     ("BND022", "error", changed(DRAFT_PROFILE, "profile: <PROFILE>\n"), "<PROFILE>", "<PROFILE>"),
     (
@@ -202,6 +207,7 @@ CLEAN_ALONE = [
     with_model("outside-the-pair.v2:1"),
     with_override(),
     with_override("nfs://filer/export/my draft", "checkpoint_status: preview"),
+    with_override("nfs://HOST01/ADDRESS/XPATH"),
     with_override("gs://my_models.example.com/safetensors/"),
     with_pair("other", "[4k]", "[8k, '448', 10t]"),
     with_pair(DRAFT, "[4k]", "[8k]"),
@@ -280,8 +286,8 @@ def test_what_needs_resources_is_skipped_not_passed(lint):
         return {c["code"] for c in result.json["checks"] if c["status"] == "skipped"}
 
     profiles = yaml.safe_dump_all(r for r in load(RESOURCES) if r["kind"] == "ModelProfile")
-    assert skipped(lint(BUNDLE)) == {f"BND0{number}" for number in range(30, 37)}
-    assert skipped(lint(BUNDLE, profiles)) == {"BND030", "BND031", "BND032", "BND036"}
+    assert skipped(lint(BUNDLE)) == {f"BND0{number}" for number in (*range(30, 37), 41)}
+    assert skipped(lint(BUNDLE, profiles)) == {"BND030", "BND031", "BND032", "BND036", "BND041"}
     assert skipped(lint(BUNDLE, RESOURCES)) == set()
 
 
@@ -392,3 +398,76 @@ def test_a_deployment_that_nearly_names_the_bundle_is_pointed_out(lint, names, w
     ]
     result = lint(f"{BUNDLE}---\n{yaml.safe_dump_all(deployments)}")
     assert result.codes("warning") == ({"BND025"} if warned else set())
+
+
+def edited_resources(name, change):
+    resources = load(RESOURCES)
+    change(next(r["spec"] for r in resources if r["metadata"]["name"] == name))
+    return yaml.safe_dump_all(resources)
+
+
+@pytest.mark.parametrize(
+    ("suffix", "meant"),
+    [("", ":smol-135m."), (":1", ":smol-135m:1."), (":smol-135m", None), (":smol-135m:1", None)],
+)
+def test_a_model_of_several_architectures_needs_one_whatever_its_profile(lint, suffix, meant):
+    def add_arch(spec):
+        spec["checkpoints"]["a-vision"] = {"versions": {"2": {"source": "gs://stock-models/v"}}}
+
+    result = lint(changed(f"{DRAFT}:1", DRAFT + suffix), edited_resources(DRAFT, add_arch))
+    assert result.codes() == ({"BND041"} if meant else set())
+    assert not meant or result.finding("BND041")["hint"] == f"Write {DRAFT}{meant}"
+
+
+@pytest.mark.parametrize(
+    ("configs", "loads_8k"),
+    [
+        ({"recommended": ["4k"], "all": ["4k", "8k"]}, False),
+        ({"recommended": ["4k", "8k"], "all": ["4k"]}, True),
+        ({"all": ["4k"], "long": ["8k"]}, False),
+        ({}, True),
+    ],
+)
+def test_without_a_batching_config_the_operators_default_is_loaded(lint, configs, loads_8k):
+    named = {name: {t: {"batch_sizes": [1]} for t in tiers} for name, tiers in configs.items()}
+    resources = edited_resources("smol-360m-sd", lambda spec: spec.update(batchingConfigs=named))
+    assert lint(experts("[8k]"), resources).codes() == (set() if loads_8k else {"BND019"})
+    asked = batching("{8k: {batch_sizes: [1]}}") + "      experts: [8k]\n"
+    assert lint(asked, resources).json["findings"] == []
+
+
+def test_a_draft_covers_only_what_it_loads_by_default(lint):
+    named = {"recommended": {"4k": {"batch_sizes": [1, 4]}}}
+    resources = edited_resources("smol-135m", lambda spec: spec.update(batchingConfigs=named))
+    assert "lacks 8k at batch 1" in lint(BUNDLE, resources).finding("BND035")["message"]
+
+
+def test_speculative_programs_without_the_feature_are_a_warning(lint):
+    result = lint(BUNDLE, edited_resources("smol-360m-sd", lambda spec: spec.pop("features")))
+    assert (result.exit_code, result.codes("warning")) == (0, {"BND034"})
+
+
+@pytest.mark.parametrize("per_bundle", [1, 1000])
+def test_suggestions_for_unknown_names_take_work_in_proportion(lint, monkeypatch, per_bundle):
+    def comparisons(pairs):
+        resources, bundles = [], {}
+        for n in range(pairs):
+            for kind in ("Model", "ModelProfile"):
+                resources.append({"kind": kind, "metadata": {"name": f"known-{n}"}, "spec": {}})
+            spec = bundles.setdefault(
+                n // per_bundle, {"modelConfigs": [], "specDecodingPairs": []}
+            )
+            spec["modelConfigs"].append({"model": f"unknown-{n}", "profile": f"unknown-{n}"})
+            spec["specDecodingPairs"].append({"draft": f"absent-{n}", "target": f"unknown-{n}"})
+        texts = [{"kind": "ModelBundle", "spec": spec} for spec in bundles.values()]
+        compared.clear()
+        result = lint(yaml.safe_dump_all(texts), yaml.safe_dump_all(resources))
+        assert "Did you mean known-0" in result.finding("BND030")["hint"]
+        assert sum(f["code"] == "BND030" for f in result.json["findings"]) == pairs
+        return len(compared)
+
+    compared, set_first = [], difflib.SequenceMatcher.set_seq1
+    monkeypatch.setattr(
+        difflib.SequenceMatcher, "set_seq1", lambda *a: (compared.append(1), set_first(*a))
+    )
+    assert comparisons(60) <= 3.2 * comparisons(20)

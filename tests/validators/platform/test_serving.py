@@ -1,8 +1,9 @@
 import pytest
 
 from draftdock.model.loading import open_model
+from draftdock.serving.listing import served_length
 from draftdock.serving.load import load_serving
-from draftdock.validators.platform.serving import check_listed, check_serving, served_length
+from draftdock.validators.platform.serving import check_listed, check_serving
 from tests.support.checkpoints import config, llama3, make_checkpoint, write_json
 from tests.support.http import Reply, model_list
 from tests.support.http import server as server
@@ -133,7 +134,7 @@ TWO = model_list(**{SHIPPED: 32768, "DeepSeek-R1-Distill-Llama-70B": 65536})
     ],
 )
 def test_the_served_length_names_its_source(models, site, document, target, flags, tokens, source):
-    length = served_length(site(document), models[target], **flags)
+    length = served_length(site(document), models[target].family, models[target].config, **flags)
     assert length.tokens == tokens
     assert source in length.source
 

@@ -12,6 +12,7 @@ from draftdock.findings.rules import USAGE
 from draftdock.findings.wording import count
 from draftdock.kube.cluster import Cluster
 from draftdock.storage import Location
+from draftdock.storage.mounts import Mounts
 from draftdock.validators.bundle import check_resources
 
 
@@ -21,6 +22,7 @@ def lint_bundles(
     resources: File | Sequence[File] = (),
     cluster: Cluster | None = None,
     checkpoints: bool = False,
+    mounts: Mounts | None = None,
     allow_unchecked: bool = False,
     cache_location: Location | None = None,
     policy: Policy = DEFAULT_POLICY,
@@ -28,7 +30,8 @@ def lint_bundles(
     """Check the bundles in YAML or JSON files; "-" is standard input.
 
     With `resources` or `cluster`, what they refer to is checked too. With `checkpoints`, each
-    pair's gs:// sources go through `validate_sd`. No cluster is contacted unless one is given.
+    pair's sources go through `validate_sd`: those on GCS, and those under an address that `mounts`
+    maps to a folder. No cluster is contacted unless one is given.
     """
     files, resources = as_files(files), as_files(resources)
     if not files:
@@ -51,6 +54,7 @@ def lint_bundles(
 
         checked, data["checkpoints"] = validate_pairs(
             existing.resolve(bundles, found),
+            mounts or {},
             allow_unchecked=allow_unchecked,
             cache_location=cache_location,
             policy=policy,

@@ -29,6 +29,7 @@ from draftdock.kube.cluster import Cluster
 from draftdock.kube.documents import Source
 from draftdock.kube.names import did_you_mean, is_resource_name
 from draftdock.kube.resource import Resource
+from draftdock.storage.mounts import Mounts
 from draftdock.system.files import write_atomic, writing
 from draftdock.validators.bundle import check_resources
 from draftdock.validators.bundle.sources import BAD_SOURCE
@@ -45,12 +46,15 @@ def set_checkpoint(
     in_place: bool = False,
     resources: File | Sequence[File] = (),
     cluster: Cluster | None = None,
+    mounts: Mounts | None = None,
+    offline: bool = False,
     policy: Policy = DEFAULT_POLICY,
 ) -> Report:
     """Override a model's checkpoint, or with `register` replace the model by a new one.
 
     `model` is a name from modelConfigs, or "draft" or "target". The result is linted, and with
     `in_place` written only if that passes. Its text and diff are in the report's data.
+    Unless `offline`, the source's tokenizer is compared with the Model's, if that is known.
     """
     new = NewModel(register) if isinstance(register, str) else register
     _check_arguments(file, source, new, in_place)
@@ -72,6 +76,11 @@ def set_checkpoint(
     after = editor.finish()
     results = check_resources(resources_in(after), existing)
     report = Report("bundle set-checkpoint", (*notes, *results.findings), policy=policy)
+    if report.verdict == "pass" and not offline and not (new and new.tokenizer_path):
+        from draftdock.commands.bundle.stock_tokenizer import compare_with_stock_tokenizer
+
+        compared = compare_with_stock_tokenizer(resolved, config, source, mounts or {})
+        report = replace(report, findings=(*report.findings, *compared))
     written = in_place and after != before and report.verdict == "pass"
     if written:
         _write(file, before, after)

@@ -139,13 +139,14 @@ def _deployment(resource: Resource) -> dict[str, Any]:
 
 def _models(bundle: Bundle, found: list[Resource]) -> list[dict[str, Any]]:
     names = {model.name: serving_names(model) for model in found}
+    paired = {role: {pair.name(role) for pair in bundle.pairs} for role in ROLES}
     return [
         {
             "model": config.name,
             "serving_name": next(iter(names.get(config.name, ())), None),
             "aliases": names.get(config.name, [])[1:],
             "routable": config.routable.data is not False,
-            "roles": [role for role in ROLES if config in bundle.members(role)],
+            "roles": [role for role in ROLES if config.name in paired[role]],
             "override": config.override.get("source").text or None,
         }
         for config in bundle.configs

@@ -1,19 +1,21 @@
 """`bundle lint --checkpoints`: running validate-sd on the sources of each pair."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
 from draftdock.bundle import rules
 from draftdock.bundle.resolved import Resolved
 from draftdock.bundle.spec import ModelConfig, Pair
+from draftdock.commands.bundle.stock_tokenizer import compare_with_stock_tokenizer
 from draftdock.commands.validate_sd import validate_sd
 from draftdock.findings.checks import Outcome, Results
 from draftdock.findings.finding import DraftdockError, Finding
 from draftdock.findings.report import Report
 from draftdock.findings.wording import command
 from draftdock.kube import profiles
+from draftdock.storage.mounts import Mounts, readable_location
 from draftdock.validators.bundle.sources import address_problem, placeholder
 
 # Hints in a bundle's terms, for the rules whose own name flags that only validate-sd has.
@@ -31,7 +33,7 @@ _log = logging.getLogger(__name__)
 
 
 def validate_pairs(
-    bundles: Sequence[Resolved], **options: Any
+    bundles: Sequence[Resolved], mounts: Mounts, **options: Any
 ) -> tuple[Results, list[dict[str, Any]]]:
     """What `validate_sd` with these options finds in every pair, and a record of each pair."""
     findings: list[Finding] = []
@@ -40,10 +42,13 @@ def validate_pairs(
     for resolved in bundles:
         label, catalog = resolved.bundle.label, resolved.catalog
         for pair, draft, target in resolved.whole_pairs():
-            unreadable = tuple(filter(None, (_unreadable(resolved, c) for c in (draft, target))))
+            unreadable = (
+                *_unreadable(resolved, draft, mounts),
+                *_unreadable(resolved, target, mounts),
+            )
             report = Report("validate-sd", unreadable)
             if not unreadable:
-                report = _validate(resolved, pair, draft, target, options)
+                report = _validate(resolved, pair, draft, target, mounts, options)
             scope = f"{label}, {target.name} with {draft.name}"
             findings += report.findings
             status: Literal["failed", "passed"] = "failed" if unreadable else "passed"
@@ -62,13 +67,22 @@ def validate_pairs(
                     "verdict": report.verdict,
                 }
             )
+        for config in resolved.bundle.configs:
+            if source := config.override.get("source").text:
+                findings += compare_with_stock_tokenizer(resolved, config, source, mounts)
     return Results(tuple(findings), tuple(outcomes)), records
 
 
 def _validate(
-    resolved: Resolved, pair: Pair, draft: ModelConfig, target: ModelConfig, options: dict[str, Any]
+    resolved: Resolved,
+    pair: Pair,
+    draft: ModelConfig,
+    target: ModelConfig,
+    mounts: Mounts,
+    options: dict[str, Any],
 ) -> Report:
-    of_draft, of_target = draft.source(resolved.catalog), target.source(resolved.catalog)
+    of_draft = readable_location(draft.source(resolved.catalog), mounts) or ""
+    of_target = readable_location(target.source(resolved.catalog), mounts) or ""
     length, origin = _served_length(resolved, pair, target)
     _log.info("Validating %s as the draft of %s", of_draft, of_target)
     try:
@@ -91,16 +105,18 @@ def _validate(
     return replace(report, findings=tuple(findings))
 
 
-def _unreadable(resolved: Resolved, config: ModelConfig) -> Finding | None:
+def _unreadable(resolved: Resolved, config: ModelConfig, mounts: Mounts) -> Iterator[Finding]:
     source, hint = config.source(resolved.catalog), None
+    location = readable_location(source, mounts)
+    malformed = placeholder(source) or (location == source and address_problem(source))
     if not source:
         message = f"The checkpoint of {config.name} is not known, so its pair is not validated"
         hint = "Pass --resources or --cluster, so that its Model can be read."
-    elif not source.startswith("gs://") or placeholder(source) or address_problem(source):
+    elif location is None or malformed:
         message = f"The checkpoint of {config.name} cannot be read from here: {source}"
     else:
-        return None
-    return resolved.bundle.finding(rules.CHECKPOINT_UNKNOWN, config.node, message, hint=hint)
+        return
+    yield resolved.bundle.finding(rules.CHECKPOINT_UNKNOWN, config.node, message, hint=hint)
 
 
 def _served_length(resolved: Resolved, pair: Pair, target: ModelConfig) -> tuple[int | None, str]:
