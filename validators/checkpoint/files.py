@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 from draftdock.findings import rules
 from draftdock.findings.checks import Check, Skip
-from draftdock.findings.finding import Finding
+from draftdock.findings.finding import Finding, Rule
 from draftdock.model.model import PartialModel
+from draftdock.tokenizer.rules import BAD_TOKENIZER, UNKNOWN_PIPELINE
 from draftdock.validators.checkpoint import inventory
 
 # Decided while the files were read, so their findings are already in the model.
@@ -18,23 +19,34 @@ _WEIGHT_FILE_RULES = (
     rules.UNSAFE,
     rules.OVER_LIMIT,
 )
+_TOKENIZER_RULES = (BAD_TOKENIZER, UNKNOWN_PIPELINE)
 
 
 def _side_files(model: PartialModel) -> Iterator[Finding]:
-    others = {rule.code for rule in (*_WEIGHT_FILE_RULES, rules.BAD_CONFIG)}
+    others = {rule.code for rule in (*_WEIGHT_FILE_RULES, *_TOKENIZER_RULES, rules.BAD_CONFIG)}
     yield from (finding for finding in model.findings if finding.code not in others)
     yield from inventory.unsupported_format(model)
 
 
 def _weight_files(model: PartialModel) -> Iterator[Finding]:
-    codes = {rule.code for rule in _WEIGHT_FILE_RULES}
-    yield from (finding for finding in model.findings if finding.code in codes)
+    yield from _met(model, *_WEIGHT_FILE_RULES)
     if not model.checkpoint.weights.complete:
         raise Skip("not every weight file could be read")
 
 
+def _tokenizer_files(model: PartialModel) -> Iterator[Finding]:
+    yield from _met(model, *_TOKENIZER_RULES)
+    if model.tokenizer is None:
+        raise Skip("no tokenizer could be read")
+
+
+def _met(model: PartialModel, *wanted: Rule) -> list[Finding]:
+    codes = {rule.code for rule in wanted}
+    return [finding for finding in model.findings if finding.code in codes]
+
+
 def _config(model: PartialModel) -> Iterator[Finding]:
-    yield from (finding for finding in model.findings if finding.code == rules.BAD_CONFIG.code)
+    yield from _met(model, rules.BAD_CONFIG)
     if model.config is None:
         raise Skip("the config could not be read")
 
@@ -42,5 +54,6 @@ def _config(model: PartialModel) -> Iterator[Finding]:
 CHECKS = (
     Check(_side_files, _SIDE_FILE_RULES),
     Check(_weight_files, _WEIGHT_FILE_RULES),
+    Check(_tokenizer_files, _TOKENIZER_RULES),
     Check(_config, (rules.BAD_CONFIG,)),
 )

@@ -148,9 +148,11 @@ def _engine_lines(judged: Mapping[str, Judgement], engine: str) -> Iterator[str]
     names = {name: f"{name} [decides the exit code]" if name == engine else name for name in judged}
     if able := [names[name] for name in judged if judged[name].data["compatible"]]:
         yield f"compatible with: {', '.join(able)}"
+    if unknown := [names[name] for name in judged if judged[name].data["compatible"] is None]:
+        yield f"unknown for: {', '.join(unknown)}"
     for name, judgement in judged.items():
         data = judgement.data
-        if data["compatible"]:
+        if data["compatible"] is not False:
             continue
         line = f"{names[name]}: no ({', '.join(data['codes'])})"
         if judgement.refusals:

@@ -31,7 +31,7 @@ class Checkpoint:
         return self.store.path(chosen) if chosen else self.store.location
 
 
-def read_checkpoint(location: Location, config_path: Location | None = None) -> Checkpoint:
+def read_checkpoint(location: Location | Store, config_path: Location | None = None) -> Checkpoint:
     """Read what can be read. Damage becomes findings; "could not check" raises."""
     store = open_store(location)
     findings: list[Finding] = []

@@ -17,13 +17,13 @@ from draftdock.findings.wording import quote
 from draftdock.model import native
 from draftdock.model.checkpoint import read_checkpoint
 from draftdock.model.model import PartialModel, most_complete
-from draftdock.storage import Location, open_store
+from draftdock.storage import Location, Store, open_store
 from draftdock.weights.filenames import GENERATION_CONFIG, NATIVE_PARAMS
 from draftdock.weights.tensors import FP8_DTYPES, TensorMeta
 
 
 def open_model(
-    location: Location,
+    location: Location | Store,
     family: str = "auto",
     *,
     tokenizer_path: Location | None = None,
@@ -39,7 +39,7 @@ def open_model(
 
 
 def open_weights(
-    location: Location,
+    location: Location | Store,
     family: str = "auto",
     *,
     config_path: Location | None = None,
