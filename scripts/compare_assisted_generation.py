@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from draftdock.estimate.run import estimate_speedup
-from draftdock.inference.workload.prompts import read_prompts
+from draftdock.inference.workload.read import read_workload
 
 TOLERANCE = 0.05
 PROMPTS = (
@@ -76,7 +76,7 @@ def assisted_tokens_per_pass(
         assistant.generation_config.assistant_confidence_threshold = 0.0
         passes.clear()
         tokens = 0
-        for prompt in read_prompts(prompts):
+        for prompt in read_workload(prompts).prompts:
             inputs = tokenizer.apply_chat_template(
                 list(prompt.messages), add_generation_prompt=True, return_tensors="pt"
             )

@@ -1,10 +1,11 @@
+import shlex
 import subprocess
 import sys
 
 import pytest
 
 from draftdock.estimate.run import estimate_speedup
-from tests.support.speculation import PROMPTS, write_prompts
+from tests.support.speculation import PROMPTS, make_model, write_prompts
 
 
 def test_the_figures_follow_from_each_other(estimate):
@@ -123,3 +124,53 @@ def test_importing_the_command_does_not_import_torch():
         "sys.exit(bool({'torch', 'transformers'} & set(sys.modules)))"
     )
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+def test_a_draft_that_meets_the_gates_ranks_above_a_cheaper_one_that_does_not(
+    estimate, draft, stranger
+):
+    flags = {"draft": [stranger, draft], "gamma": 9}
+    assert estimate(**flags).json["drafts"][0]["draft"] == str(stranger)
+    result = estimate(**flags, min_acceptance=0.3)
+    assert (result.exit_code, result.json["drafts"][0]["draft"]) == (0, str(draft))
+
+
+def test_advice_against_a_draft_is_the_headline_and_keeps_the_exit_code(estimate, draft):
+    result = estimate(format="text")
+    assert (result.exit_code, "PASS" in result.out) == (0, False)
+    assert estimate().json["headline"] == f"Do not use {draft} at draft length 5."
+
+
+def test_each_draft_can_have_its_own_cost_ratio(estimate, draft, stranger):
+    def ratios(drafts, given):
+        rows = estimate(draft=drafts, cost_ratio=given, max_new_tokens=2).json["drafts"]
+        return {row["draft"]: row["cost_ratio"] for row in rows}
+
+    assert ratios([stranger, draft], [0.3, 0.1]) == {str(stranger): 0.3, str(draft): 0.1}
+    assert ratios([stranger, draft], 0.2) == {str(stranger): 0.2, str(draft): 0.2}
+    assert ratios(draft, [0.3, 0.1]) == {str(draft): 0.1}
+    for wrong in ([0.1, 0.2, 0.3], [0.1, -1]):
+        assert estimate(draft=[stranger, draft], cost_ratio=wrong).codes() == {"RUN001"}
+
+
+def test_the_advice_includes_the_alignment_that_the_draft_needs(estimate, cli, tmp_path):
+    padded = make_model(tmp_path / "padded", vocab_size=384)
+    result = estimate(draft=padded, max_new_tokens=2)
+    fix = result.json["drafts"][0]["align_command"]
+    assert (result.exit_code, result.finding("EST024")["hint"]) == (0, fix)
+    assert fix in estimate(draft=padded, max_new_tokens=2, format="text").out.split("Recommend")[1]
+    words = shlex.split(fix)
+    assert cli(*words[1:]).exit_code == 0
+    aligned = estimate(draft=words[words.index("--output_path") + 1], max_new_tokens=2)
+    assert aligned.json["drafts"][0]["align_command"] is None
+
+
+def test_a_table_is_read_by_its_columns_and_the_report_says_whose_answers(estimate, tmp_path):
+    (tmp_path / "p.csv").write_text("prompt,response,model\nthe draft,the target,other-7b\n")
+    result = estimate(prompts=tmp_path / "p.csv")
+    workload = result.json["workload"]
+    assert workload["answers"] == {"recorded": 1}
+    assert workload["recorded_by"] == {"fields": {"response": 1}, "models": {"other-7b": 1}}
+    assert "--ignore_recorded" in result.finding("EST019")["hint"]
+    own = estimate(prompts=tmp_path / "p.csv", ignore_recorded=True)
+    assert (own.json["workload"]["answers"], "EST019" in own.codes("info")) == ({"local": 1}, False)

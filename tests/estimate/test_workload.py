@@ -4,7 +4,7 @@ import pytest
 
 from draftdock.estimate.settings import Settings
 from draftdock.inference.answers.encoder import Encoder
-from draftdock.inference.workload.prompts import read_prompts
+from draftdock.inference.workload.read import read_workload
 from draftdock.model.loading import open_model
 from tests.support.checkpoints import edit_json, llama3, make_checkpoint
 from tests.support.speculation import PROMPTS, Reference, make_model, write_prompts
@@ -18,7 +18,7 @@ TURNS = [
 
 
 def encoded(folder, path, records, chat=True):
-    prompts = read_prompts(write_prompts(path / "p.jsonl", records))
+    prompts = read_workload(write_prompts(path / "p.jsonl", records)).prompts
     return Encoder(open_model(folder), chat).examples(prompts, [], Settings(), "local")[0]
 
 
@@ -41,6 +41,21 @@ def test_tools_and_earlier_calls_reach_the_template(target, tmp_path):
     messages = [TURNS[1], {"role": "assistant", "tool_calls": [call]}, TURNS[3]]
     [example] = encoded(changed, tmp_path, [{"messages": messages, "tools": [{"name": "tides"}]}])
     assert example.text == "tides Kiel"
+
+
+def test_a_recorded_tool_call_is_the_text_that_the_template_gives_it(target, tmp_path):
+    changed = shutil.copytree(target, tmp_path / "target")
+    stop = Reference(target).tokenizer.eos_token
+    template = (
+        "{% for m in messages %}{{ m.role }}:{{ m.content }}{% for c in m.tool_calls %}"
+        "{{ c.function.arguments.port }}{% endfor %}{{ eos_token }}{% endfor %}assistant:"
+    )
+    edit_json(changed / "tokenizer_config.json", chat_template=template)
+    call = {"function": {"name": "tides", "arguments": '{"port": " Kiel"}'}}
+    messages = [TURNS[1], {"role": "assistant", "tool_calls": [call]}]
+    [example] = encoded(changed, tmp_path, [{"messages": messages}])
+    assert example.text == f"user:the draft{stop}assistant:"
+    assert Reference(target).tokenizer.decode(example.answer) == " Kiel"
 
 
 def test_an_answer_never_changes_the_prompts_last_token(target, tmp_path):

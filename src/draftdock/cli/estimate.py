@@ -1,6 +1,6 @@
 """`draftdock estimate`."""
 
-from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import click
@@ -8,6 +8,7 @@ import click
 from draftdock.cli import options
 from draftdock.cli.progress import show_progress
 from draftdock.cli.reporting import reports
+from draftdock.cli.workload import answer_options, setting, workload_options
 from draftdock.estimate.settings import Settings
 from draftdock.findings.report import Report
 from draftdock.inference.answers.settings import DTYPES
@@ -20,44 +21,24 @@ Examples:
       --draft_checkpoint_path draft-a --draft_checkpoint_path draft-b \\
       --endpoint https://stack.example.com --serving_name my-target --min_speedup 1.5
 """
-
-
-def _setting(name: str, kind: Any, metavar: str | None, help: str) -> Callable[[Any], Any]:
-    default = getattr(Settings, name)
-    return click.option(
-        f"--{name}", type=kind, metavar=metavar, default=default, show_default=True, help=help
-    )
+_setting = partial(setting, Settings)
 
 
 @click.command("estimate", epilog=_EXAMPLES)
 @options.checkpoint("--target_checkpoint_path", "The target")
 @options.checkpoint("--draft_checkpoint_path", "A draft (repeatable)", multiple=True)
-@click.option(
-    "--prompts",
-    metavar="FILE",
-    help="One prompt a line, or JSON Lines of prompt or messages, each with an optional category "
-    "and completion. The default is a small built-in set.",
-)
-@click.option("--no_chat_template", is_flag=True, help="Continue plain prompts as they are.")
-@click.option("--ignore_recorded", is_flag=True, help="Get new answers, even if the file has some.")
-@click.option(
-    "--endpoint",
-    metavar="URL",
-    help="Get the target's answers from this OpenAI-compatible API. It receives the prompts, and "
-    "SAMBANOVA_API_KEY if that is set.",
-)
-@click.option("--serving_name", metavar="NAME", help="The target's name at --endpoint.")
-@options.cache_location
-@click.option("--refresh", is_flag=True, help="Ask --endpoint even for answers that were kept.")
+@workload_options
+@answer_options
 @_setting("max_new_tokens", int, "N", "The most tokens of each answer that are scored.")
 @_setting("temperature", float, "T", "The sampling temperature. Above 0, the target runs here.")
 @_setting("gamma", int, "N", "The tokens drafted per step at which drafts are judged.")
-@_setting(
-    "cost_ratio",
-    float,
-    "C",
-    "A draft's time for one token over the target's. The default assumes the ratio of parameters "
-    "read per token.",
+@click.option(
+    "--cost_ratio",
+    type=float,
+    multiple=True,
+    metavar="C",
+    help="A draft's time for one token over the target's: once for all drafts, or once for each. "
+    "The default assumes the ratio of parameters read per token.",
 )
 @_setting("prefill_ratio", float, "R", "Input tokens that the target reads while it writes one.")
 @_setting("input_tokens", int, "N", "A request's input length. The default is the prompts' mean.")

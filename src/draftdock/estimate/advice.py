@@ -6,12 +6,15 @@ from typing import Literal, NamedTuple
 from draftdock.estimate import rules
 from draftdock.estimate.outcome import Estimate
 from draftdock.estimate.prediction import Prediction, Request
+from draftdock.estimate.settings import Settings
+from draftdock.estimate.speedup import Timing, formula_tokens_per_step
 from draftdock.findings.finding import Finding
 from draftdock.findings.wording import count, some
 
 NO_GAIN = 1.05  # less does not repay the memory and upkeep of a second model
 WORTHWHILE = 1.15  # a smaller gain is within the error of the assumed costs
 ENOUGH_PROMPTS = 10
+REACHABLE = 0.9  # the most acceptance that is hoped of a distilled draft
 _RUN = 8
 
 
@@ -62,7 +65,7 @@ def judge(estimate: Estimate) -> Iterator[Finding]:
             f"to {times(best.request_speedup)}"
         )
         yield rules.PREFILL_OUTWEIGHS.finding(best.draft, message, speedup=best.request_speedup)
-    yield from _gates(estimate)
+    yield from missed_gates(best, estimate.request, estimate.settings)
 
 
 def _loops(answer: tuple[int, ...]) -> bool:
@@ -71,8 +74,8 @@ def _loops(answer: tuple[int, ...]) -> bool:
     return len(set(runs)) < len(runs) / 2
 
 
-def _gates(estimate: Estimate) -> Iterator[Finding]:
-    best, settings = estimate.best, estimate.settings
+def missed_gates(best: Prediction, request: Request, settings: Settings) -> Iterator[Finding]:
+    """An error for each of --min_acceptance and --min_speedup that a draft misses."""
     if (least := settings.min_acceptance) is not None and best.acceptance_rate < least:
         message = f"The acceptance rate is {_below(best.acceptance_rate, least)}"
         yield rules.LOW_ACCEPTANCE.finding(
@@ -80,7 +83,7 @@ def _gates(estimate: Estimate) -> Iterator[Finding]:
         )
     speedup, when = best.speedup, f"at draft length {best.gamma}"
     if (settings.input_tokens or settings.output_tokens) and best.request_speedup < speedup:
-        speedup, when = best.request_speedup, f"{when} with {lengths(estimate.request)}"
+        speedup, when = best.request_speedup, f"{when} with {lengths(request)}"
     if (least := settings.min_speedup) is not None and speedup < least:
         message = f"The speed-up {when} is {_below(speedup, least)}"
         yield rules.LOW_SPEEDUP.finding(best.draft, message, speedup=speedup, minimum=least)
@@ -112,13 +115,26 @@ def recommend(estimate: Estimate) -> Recommendation:
     if best.request_speedup <= 1:
         headline = f"Do not use {name} for requests of {lengths(estimate.request)}."
         return Recommendation("avoid", headline, f"Such short answers lose time. {reason}")
-    if any(_gates(estimate)):
+    if any(missed_gates(best, estimate.request, estimate.settings)):
         headline = f"Do not use {best.draft}: it misses the minimum that you set."
         return Recommendation("avoid", headline, reason)
     if best.request_speedup < WORTHWHILE or best.speedup_interval[0] <= 1:
         headline = f"Measure {best.draft} on the cluster before relying on it."
         return Recommendation("marginal", headline, f"The gain is small or uncertain. {reason}")
     return Recommendation("use", f"Use {best.draft} at draft length {best.gamma}.", reason)
+
+
+def held_back_by_acceptance(estimate: Estimate) -> bool:
+    """Whether the best draft falls short, and would not if more of its tokens were accepted."""
+    best, request, settings = estimate.best, estimate.request, estimate.settings
+    missed = any(missed_gates(best, request, settings))
+    hoped = max(REACHABLE, settings.min_acceptance or 0)
+    if best.acceptance_rate >= hoped or not (missed or best.request_speedup < WORTHWHILE):
+        return False
+    per_step = formula_tokens_per_step(hoped, best.gamma)
+    timing = Timing(per_step, best.gamma, best.cost_ratio, settings.prefill_ratio)
+    whole = timing.request_speedup(request.input_tokens, request.output_tokens)
+    return whole >= WORTHWHILE and timing.speedup >= (settings.min_speedup or 0)
 
 
 def no_gain(decoding: float, request: float) -> str:

@@ -1,11 +1,12 @@
 """Running the models, one in memory at a time: the target once, then each draft on its answers."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 from draftdock.estimate import preflight, scoring
+from draftdock.estimate.advice import missed_gates
 from draftdock.estimate.outcome import Estimate
-from draftdock.estimate.prediction import Cost, predict
+from draftdock.estimate.prediction import Prediction, predict, typical_request
 from draftdock.estimate.settings import Settings
 from draftdock.findings.finding import DraftdockError, Finding
 from draftdock.inference.answers import loading, memory
@@ -20,6 +21,7 @@ from draftdock.system.progress import Stage
 def measure(
     encoder: Encoder,
     drafts: Sequence[PartialModel],
+    ratios: Mapping[str, float | None],
     prompts: Sequence[Prompt],
     api: Endpoint | None,
     settings: Settings,
@@ -32,10 +34,9 @@ def measure(
     for draft in drafts:
         try:
             runnable = loading.prepare(draft, examples, settings)
-            if settings.cost_ratio is None:
-                cost = preflight.draft_cost(draft, runnable.spec, encoder.target)
-            else:
-                cost = Cost(settings.cost_ratio, "given")
+            cost = preflight.draft_cost(
+                draft, runnable.spec, encoder.target, ratios[draft.location]
+            )
             ready.append((draft, runnable, cost))
         except DraftdockError as error:
             findings += [finding for finding in error.findings if finding not in findings]
@@ -57,6 +58,12 @@ def measure(
             findings += error.findings
     if not predictions:
         return None, findings
-    predictions.sort(key=lambda draft: (-draft.speedup, -draft.acceptance_rate))
+    request = typical_request(examples, settings)
+
+    def rank(draft: Prediction) -> tuple[int, float, float]:
+        missed = list(missed_gates(draft, request, settings))
+        return len(missed), -draft.speedup, -draft.acceptance_rate
+
+    predictions.sort(key=rank)
     target = encoder.target.location
     return Estimate(target, settings, examples, predictions, scores, runs, api), findings

@@ -10,6 +10,7 @@ from draftdock.estimate.prediction import Prediction, Request, Score, typical_re
 from draftdock.estimate.settings import Settings
 from draftdock.inference.answers.endpoint import Endpoint
 from draftdock.inference.answers.examples import Example
+from draftdock.inference.answers.origins import recorded_by
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,7 @@ class Estimate:
                 "prompts": len(self.examples),
                 "tokens": self.tokens,
                 "answers": self.origins,
+                "recorded_by": recorded_by(self.examples),
                 "retokenised": self.retokenised,
                 "cut_answers": self.cut_answers,
                 "endpoint": self.api and self.api.address.shown,

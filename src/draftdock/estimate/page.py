@@ -13,6 +13,7 @@ from draftdock.estimate.prediction import WORST_PROMPTS, PromptResult
 from draftdock.estimate.settings import GAMMAS
 from draftdock.estimate.speedup import Timing
 from draftdock.findings.finding import Finding, Severity
+from draftdock.findings.secrets import hide
 from draftdock.findings.wording import count, printable, shorten
 
 Decode = Callable[[Sequence[int]], str]
@@ -69,7 +70,7 @@ def render_page(estimate: Estimate, findings: Sequence[Finding], decode: Decode)
         worst=best.prompts[:WORST_PROMPTS],
         samples=[(row, list(_pieces(estimate, row, decode))) for row in _spread(best.prompts)],
     )
-    return _INVISIBLE.sub(lambda match: printable(match[0]), page)
+    return _INVISIBLE.sub(lambda match: printable(match[0]), hide(page))
 
 
 def _short_number(value: float) -> str:

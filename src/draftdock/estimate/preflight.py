@@ -16,7 +16,13 @@ from draftdock.inference.workload.prompts import Prompt
 from draftdock.model.model import PartialModel
 from draftdock.validators.checkpoint import check_model, tokenizer
 from draftdock.validators.checkpoint.family import NO_INVENTORY
-from draftdock.validators.pair import check_tokenizers
+from draftdock.validators.pair import (
+    Pair,
+    alignment,
+    check_tokenizers,
+    compare_tokenizers,
+    vocabulary,
+)
 
 # The pair's warnings whose advice is to run this very command.
 _MEASURED_CODES = ("TOK012", "TOK013", "TOK014", "TOK020", "TOK021", "TOK023")
@@ -80,8 +86,26 @@ def _check_target(target: PartialModel, unanswered: Sequence[Prompt]) -> Sequenc
     return [*of_tokenizer, *run_checks(tokenizer.CHECKS, target, "target").findings]
 
 
-def draft_cost(draft: PartialModel, spec: network.NetworkSpec, target: PartialModel) -> Cost:
-    """The ratio of the weights read per token, which bound the speed of decoding."""
+def check_rows_agree(target: PartialModel, draft: PartialModel) -> tuple[list[Finding], str | None]:
+    """A remark if the platform would refuse the draft's size, and the command that repairs it."""
+    pair = Pair(target, draft)
+    sizes = run_checks(vocabulary.CHECKS, pair, "pair").findings
+    differing = [finding for finding in sizes if finding.code == vocabulary.ROWS.code]
+    if not differing:
+        return [], None
+    [rows], fix = alignment.advise(pair, compare_tokenizers(pair).findings, (), differing[:1])
+    remark = rules.NEEDS_ALIGNING.finding(
+        rows.subject, rows.message, hint=rows.hint, **rows.details
+    )
+    return [remark], fix
+
+
+def draft_cost(
+    draft: PartialModel, spec: network.NetworkSpec, target: PartialModel, given: float | None
+) -> Cost:
+    """The given ratio, or that of the weights read per token, which bound decoding's speed."""
+    if given is not None:
+        return Cost(given, "given")
     try:
         whole = network.network_spec(target)
     except DraftdockError as error:

@@ -55,3 +55,10 @@ LOW_SPEEDUP = Rule(
     why="The gate was set to keep a draft that gains too little from being deployed.",
     fix="Try another draft or --gamma, and replace the assumed --cost_ratio with a measured one.",
 )
+NEEDS_ALIGNING = Rule(
+    "EST024",
+    "info",
+    "The draft has the target's number of embedding rows",
+    why="The rate is measured over the tokenizer's ids, but the platform only pairs equal sizes.",
+    fix="Run draftdock convert on the draft with --align_to TARGET before you deploy it.",
+)

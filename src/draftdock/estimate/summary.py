@@ -6,21 +6,14 @@ from draftdock.estimate.advice import break_even, lengths, times
 from draftdock.estimate.outcome import Estimate
 from draftdock.estimate.prediction import WORST_PROMPTS, Prediction
 from draftdock.findings.wording import count, quote, shorten
+from draftdock.inference.answers.origins import describe_answers
 
 _MOST_CATEGORIES = 12
 
 
 def method(estimate: Estimate) -> str:
     """What was measured, and on whose answers."""
-    origins = {
-        "local": f"by the target here ({estimate.runs.get('target')})",
-        "recorded": "from the prompts file",
-        "endpoint": f"by {estimate.api}",
-    }
-    answers = ", ".join(
-        f"{count(number, 'answer')} {origins[origin]}"
-        for origin, number in estimate.origins.items()
-    )
+    answers = describe_answers(estimate.examples, estimate.api, estimate.runs.get("target"))
     temperature = estimate.settings.temperature
     rate = f"the rate at temperature {temperature:g}" if temperature else "the greedy rate"
     rate += " on re-tokenised text" if estimate.retokenised else ""

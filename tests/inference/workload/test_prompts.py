@@ -3,7 +3,7 @@ import json
 import pytest
 
 from draftdock.findings.finding import DraftdockError
-from draftdock.inference.workload.prompts import read_prompts
+from draftdock.inference.workload.read import read_workload
 
 USER = {"role": "user", "content": "Hello"}
 ANSWER = {"role": "assistant", "content": "Hi"}
@@ -11,11 +11,11 @@ ANSWER = {"role": "assistant", "content": "Hi"}
 
 def read(tmp_path, content, name="prompts.jsonl"):
     (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    return read_prompts(tmp_path / name)
+    return read_workload(tmp_path / name).prompts
 
 
 def test_the_built_in_set_covers_five_kinds_of_work():
-    categories = [prompt.category for prompt in read_prompts(None)]
+    categories = [prompt.category for prompt in read_workload(None).prompts]
     assert set(categories) == {"chat", "code", "maths", "summarising", "languages"}
     assert len(categories) == 24
 
@@ -54,7 +54,7 @@ def test_a_json_array_is_read_too(tmp_path):
         ('{"prompt": "cut', "not valid JSON"),
         ("[" * 5000, "nested"),
         (3, "not a JSON object"),
-        ({"question": "a"}, '"question"'),
+        ({"enquiry": "a"}, '"enquiry"'),
         ({"prompt": "a", "messages": [USER]}, "either"),
         ({"prompt": " "}, "empty"),
         ({"prompt": "\ud800"}, "surrogate"),
@@ -81,7 +81,9 @@ def test_a_bad_line_is_named_and_never_skipped(tmp_path, record, words):
     assert words in finding.message
 
 
-@pytest.mark.parametrize("content", [b"", b"\n \n", b"caf\xe9 au lait", b"PAR1\x15\x00\x15\x00"])
+@pytest.mark.parametrize(
+    "content", [b"", b"\n \n", b'{"prompt": "caf\xe9"}', b"PAR1\x15\x00\x15\x00"]
+)
 def test_a_file_without_readable_prompts_is_refused(tmp_path, content):
     with pytest.raises(DraftdockError, match="EST001"):
         read(tmp_path, content, "prompts.txt")
@@ -89,9 +91,9 @@ def test_a_file_without_readable_prompts_is_refused(tmp_path, content):
 
 def test_a_missing_file_and_a_folder_are_named(tmp_path):
     with pytest.raises(DraftdockError, match="CKP001"):
-        read_prompts(tmp_path / "absent")
+        read_workload(tmp_path / "absent")
     with pytest.raises(DraftdockError, match="CKP002"):
-        read_prompts(tmp_path)
+        read_workload(tmp_path)
 
 
 @pytest.mark.parametrize("roles", [("human", "gpt"), ("User", "Assistant"), ("user", "model")])

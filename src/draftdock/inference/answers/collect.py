@@ -9,6 +9,7 @@ from draftdock.inference.answers import loading, local
 from draftdock.inference.answers.encoder import Encoder, left_out
 from draftdock.inference.answers.endpoint import Endpoint, ask
 from draftdock.inference.answers.examples import Example
+from draftdock.inference.answers.origins import doubt_authors
 from draftdock.inference.answers.settings import RunSettings
 from draftdock.system.progress import Stage
 
@@ -44,4 +45,5 @@ def collect_answers(
     merged = [example if example.origin == "recorded" else next(new) for example in examples]
     answered = [example for example in merged if example.answer]
     empty = [example.prompt for example in merged if not example.answer]
-    return Answers(answered, findings + left_out(empty, "an empty answer", len(answered)), runs)
+    findings += left_out(empty, "an empty answer", len(answered))
+    return Answers(answered, [*findings, *doubt_authors(answered)], runs)

@@ -49,10 +49,12 @@ class Encoder:
         """The prompts that fit every model's context, with their recorded answers if any."""
         limit, shortest = min(map(_context_length, (self.target, *drafts)))
         rendered = self._render([prompt for prompt in prompts if self._is_chat(prompt)])
+        calls = self._render([_with_answer(prompt) for prompt in prompts if prompt.calls])
         examples, too_long = [], []
         for prompt in prompts:
             is_chat = self._is_chat(prompt)
             text = next(rendered) if is_chat else prompt.text
+            with_call = next(calls) if prompt.calls else ""
             context = self.encode(text, add_bos=not is_chat)  # a template writes its own BOS
             if not context:
                 raise _unusable(prompt, "The prompt leads to no tokens")
@@ -62,7 +64,9 @@ class Encoder:
             budget = min(settings.max_new_tokens, limit - len(context))
             example = Example(prompt, text, is_chat, context, budget, origin)
             if prompt.completion is not None:
-                example = self.answered(replace(example, origin="recorded"), prompt.completion)
+                example = replace(example, origin="recorded")
+                answer = self._written_call(text, with_call) if with_call else prompt.completion
+                example = self.answered(example, answer, cut=prompt.cut)
             examples.append(example)
         reason = f"no room for an answer in the {limit:,} tokens of context of {shortest}"
         return examples, left_out(too_long, reason, len(examples))
@@ -77,6 +81,13 @@ class Encoder:
         return replace(
             example, answer=ids[: example.budget], whole_length=None if cut else len(ids)
         )
+
+    def _written_call(self, prompt: str, conversation: str) -> str:
+        """What a model writes to make a tool call: the rest of its turn in the template."""
+        rest = conversation[len(prompt) :] if conversation.startswith(prompt) else ""
+        for stop in filter(None, (self.decode([id]) for id in self.target.stop_ids)):
+            rest = rest.partition(stop)[0]
+        return rest
 
     def _is_chat(self, prompt: Prompt) -> bool:
         return self._wrap_plain or not prompt.bare
@@ -96,6 +107,11 @@ class Encoder:
                     error = quote(rendering.error or "", 300)
                     raise _unusable(prompt, f"The target's chat template fails: {error}")
                 yield rendering.text
+
+
+def _with_answer(prompt: Prompt) -> Prompt:
+    answer = {"role": "assistant", "content": prompt.completion, "tool_calls": list(prompt.calls)}
+    return replace(prompt, messages=(*prompt.messages, answer))
 
 
 def _context_length(model: PartialModel) -> tuple[int, str]:

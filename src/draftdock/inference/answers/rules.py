@@ -72,3 +72,11 @@ NOT_KEPT = Rule(
     why="The result stands, but the next run must ask for every answer again.",
     fix="Pass a writable --cache_location.",
 )
+WHOSE_ANSWERS = Rule(
+    "EST019",
+    "info",
+    "The answers are known to be the target's",
+    why="An answer in a file may come from a person or another model. A draft that matches those "
+    "need not match the target.",
+    fix="If the target did not write them, add --ignore_recorded.",
+)

@@ -1,7 +1,8 @@
 """The numbers that steer how models run. Light enough for `--help` to import."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
-from typing import Any
+from typing import Any, Self
 
 from draftdock.findings.rules import USAGE
 
@@ -23,6 +24,11 @@ class RunSettings:
     batch_size: int = bounded(8, 1, 4096)
     device: str = "auto"
     dtype: str = "auto"
+
+    @classmethod
+    def taken_from(cls, arguments: Mapping[str, Any]) -> Self:
+        """The settings among a function's arguments. Those that it lacks keep their defaults."""
+        return cls(**{f.name: arguments[f.name] for f in fields(cls) if f.name in arguments})
 
     def __post_init__(self) -> None:
         for setting in fields(self):
