@@ -1,123 +1,184 @@
-"""Reading config.json: omitted keys, nulls and a nested text_config."""
+"""Reading config.json: omitted keys, nulls, a nested text_config, and keys that must agree."""
 
-import math
+import contextlib
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
-from draftdock.families.base import Architecture, Config, ConfigError, Shapes
-from draftdock.findings.wording import shorten
+from draftdock.families.attention import read_layer_types
+from draftdock.families.base import (
+    Architecture,
+    Config,
+    ConfigError,
+    ExpertCounts,
+    Key,
+    Settings,
+    Shapes,
+)
+from draftdock.families.keys import checked, read_keys, section, whole_number, with_defaults
+from draftdock.families.rope import portable_keys, rope_repairs
 from draftdock.system import limits
 
 _CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length")
-# Keys that may be absent or null, each with an example of its kind.
-_OPTIONAL = {
-    **dict.fromkeys(("attention_dropout", "initializer_range", "pretraining_tp"), 0),
-    **dict.fromkeys(("sliding_window", "sliding_window_pattern", "max_window_layers"), 0),
-    **dict.fromkeys(("attn_logit_softcapping", "final_logit_softcapping"), 0),
-    **dict.fromkeys(("use_cache", "use_sliding_window"), True),
-    "query_pre_attn_scalar": 0,
+_ID_KEYS = ("bos_token_id", "eos_token_id", "pad_token_id")
+_TIED = "tie_word_embeddings"
+_DTYPES = re.compile(r"b?float(16|32|64)?|half|double|float8_e[45]m[32]\w*|u?int8")
+# Keys of every config class. None has a default that must be spelt out.
+_COMMON = {
+    "bos_token_id": Key(None, "id", nullable=True),
+    "pad_token_id": Key(None, "id", nullable=True),
+    "use_cache": Key(None, "flag"),
+    _TIED: Key(None, "flag"),
+    "initializer_range": Key(None, "number"),
+    "attention_dropout": Key(None, "number"),
+    "output_hidden_states": Key(None, "flag", nullable=True),
+    "chunk_size_feed_forward": Key(None, "count"),
+    "is_encoder_decoder": Key(None, (False,)),
+    "is_causal": Key(None, (True,), nullable=True),
 }
-_ACTIVATIONS = re.compile(
-    r"silu|(hard)?swish|(quick_)?gelu(_\w+)?|(leaky_|p)?relu[26]?|mish|tanh|sigmoid|linear|laplace|xielu"
-)
 
 
-def section(settings: Mapping[str, Any], key: str) -> Mapping[str, Any]:
-    """The object under a key; an empty one if it is absent or null."""
-    value = settings.get(key)
-    if value is not None and not isinstance(value, dict):
-        raise ConfigError(f"{key} must be an object, not {shorten(repr(value))}")
-    return value or {}
-
-
-def whole_number(settings: Mapping[str, Any], key: str) -> int | None:
-    """The positive whole number under a key; None if it is absent or null."""
-    value = settings.get(key)
-    if value is None:
-        return None
-    if type(value) not in (int, float) or not 0 < value < 1 << 40 or value != int(value):
-        raise ConfigError(f"{key} must be a positive whole number, not {shorten(repr(value))}")
-    return int(value)
-
-
-def check_token_ids(settings: Mapping[str, Any]) -> None:
+def check_token_ids(settings: Settings) -> None:
     """Refuse token ids that are not numbers: they escape every rule, and loaders fail on them."""
-    for key in ("bos_token_id", "eos_token_id", "pad_token_id"):
-        value = settings.get(key)
-        ids = value if isinstance(value, list) else [] if value is None else [value]
-        if any(type(id) is not int for id in ids):
-            raise ConfigError(f"{key} must be a whole number or a list, not {shorten(repr(value))}")
+    for key in _ID_KEYS:
+        if settings.get(key) is not None:
+            checked(key, settings[key], "ids")
 
 
-def read_config(raw: Mapping[str, Any], architecture: Architecture | None) -> Config:
-    """Check a config and fill in its architecture's defaults. Raises `ConfigError`."""
-    given = section(raw, "text_config") or raw
-    checked = bool(architecture and architecture.inventory)
-    defaults = dict(architecture.defaults) if architecture else {}
-    if given.get("num_key_value_heads", 1) is None:  # null means as many as there are heads
-        defaults.pop("num_key_value_heads", None)
-    text = {**defaults, **{k: v for k, v in given.items() if v is not None or k not in defaults}}
-    for key, default in defaults.items():
-        _check_kind(key, text[key], default)
-        if key.startswith("hidden_act") and not _ACTIVATIONS.fullmatch(text[key]):
-            raise ConfigError(f"{key} {shorten(repr(text[key]))} is no known activation")
-    for key, example in _OPTIONAL.items():
-        if checked and text.get(key) is not None:
-            _check_kind(key, text[key], example)
+def read_config(raw: Settings, architecture: Architecture | None) -> Config:
+    """Check a config and fill in its architecture's defaults. Raises `ConfigError`.
+
+    Without an inventory that was written for it, its sizes are read only if they are plain.
+    """
+    nested = section(raw, "text_config")
     check_token_ids(raw)
-    check_token_ids(given)
-    stated = [keys.get("tie_word_embeddings") for keys in (raw, text)]
-    tied = next((value for value in stated if value is not None), False)
-    _check_kind("tie_word_embeddings", tied, False)
-    try:
-        shapes = _shapes(text)
-    except ConfigError:
-        if checked:
-            raise
-        shapes = None
-    vocab_size = whole_number(text, "vocab_size")
-    if checked and vocab_size is None:
+    check_token_ids(nested)
+    if architecture is None or architecture.inventory is None or architecture.derived_from:
+        stated = {key: value for key, value in (nested or raw).items() if value is not None}
+        text = {**(nested or raw), **(architecture.defaults if architecture else {}), **stated}
+        config = _config(raw, text)
+        with contextlib.suppress(ConfigError):
+            config = replace(config, shapes=_shapes(text))
+        return config
+
+    given = nested if nested or architecture.language_model else raw
+    text, repairs = _read_text(given, architecture)
+    sections = {}
+    for name, keys in architecture.sections.items():
+        where, stated_keys = (f"{name}.", section(raw, name)) if name else ("", raw)
+        sections[name], found = read_keys(stated_keys, keys, where)
+        repairs += found
+    config = _config(raw, text)
+    if config.vocab_size is None:
         raise ConfigError("vocab_size is missing")
+    experts = _experts(text, architecture)
+    shapes = _shapes(_sizing_keys(text, architecture, experts))
+    if experts and 3 * experts.total * shapes.num_hidden_layers > limits.TENSORS:
+        raise ConfigError(f"the experts make over {limits.TENSORS:,} tensors")
+    layer_types = read_layer_types(text, architecture)
+    if text.get("layer_types") not in (None, list(layer_types)):
+        repairs.append(f"layer_types does not fit the {shapes.num_hidden_layers} layers")
+        text["layer_types"] = list(layer_types)
+    config = replace(config, shapes=shapes, layer_types=layer_types, experts=experts)
+    portable_keys(config, architecture)  # only to have a fault reported
+    if architecture.keys:
+        repairs += [*rope_repairs(text), *_overwritten(raw, architecture)]
+    return replace(config, sections=sections, repairs=tuple(repairs))
+
+
+def _read_text(given: Settings, architecture: Architecture) -> tuple[dict[str, Any], list[str]]:
+    """The language model's keys, checked and filled in, and the repairs."""
+    text, repairs = read_keys(
+        with_defaults(given, architecture.defaults), {**_COMMON, **architecture.keys}
+    )
+    if given.get("num_key_value_heads", 1) is None:  # null means as many as there are heads
+        text["num_key_value_heads"] = None
+    return text, repairs if architecture.keys else []
+
+
+def _config(raw: Settings, text: Settings) -> Config:
+    stated = [settings[_TIED] for settings in (raw, text) if settings.get(_TIED) is not None]
+    contexts = (whole_number(text, key) for key in _CONTEXT_KEYS)
     return Config(
         raw=raw,
         text=text,
         model_type=str(raw.get("model_type") or ""),
-        vocab_size=vocab_size,
-        context_length=next(filter(None, (whole_number(text, k) for k in _CONTEXT_KEYS)), None),
-        shapes=shapes,
-        tied=tied,
+        vocab_size=whole_number(text, "vocab_size"),
+        context_length=next(filter(None, contexts), None),
+        shapes=None,
+        tied=checked(_TIED, stated[0], "flag") if stated else False,
     )
 
 
-def _check_kind(key: str, value: Any, default: Any) -> None:
-    if isinstance(default, bool):
-        wanted, fits = "true or false", isinstance(value, bool)
-    elif isinstance(default, int | float):
-        wanted, fits = "a number", type(value) in (int, float) and 0 <= value < math.inf
-    else:
-        wanted, fits = f"like {default!r}", isinstance(value, type(default))
-    if not fits:
-        raise ConfigError(f"{key} must be {wanted}, not {shorten(repr(value))}")
+def _overwritten(raw: Settings, architecture: Architecture) -> Iterator[str]:
+    """Faults in keys that a conversion writes anew, whatever they held."""
+    if not raw.get("model_type"):
+        yield f"model_type is missing, and must be {architecture.model_types[0]}"
+    classes = raw.get("architectures")
+    if classes is not None and not (
+        isinstance(classes, list) and all(type(c) is str for c in classes)
+    ):
+        yield "architectures is not a list of names"
+    if raw.get("text_config") and not architecture.language_model:
+        yield f"the settings are in text_config, where {architecture.name} does not look"
+    for settings in (raw, section(raw, "text_config")):
+        dtype = settings.get("torch_dtype") if settings.get("dtype") is None else settings["dtype"]
+        if dtype is not None and not _DTYPES.fullmatch(str(dtype)):
+            yield "the dtype is none of PyTorch's"
 
 
-def _shapes(text: Mapping[str, Any]) -> Shapes:
-    def needed(*keys: str) -> int:
-        for key in keys:
-            if value := whole_number(text, key):
-                return value
-        raise ConfigError(f"{keys[-1]} is missing")
+def _experts(text: Settings, architecture: Architecture) -> ExpertCounts | None:
+    experts = architecture.experts
+    if experts is None or text.get(experts.count_key) == 0:
+        return None
+    if experts.enabled_key and not text.get(experts.enabled_key):
+        return None
+    total, active = _needed(text, experts.count_key), _needed(text, experts.active_key)
+    if active > total:
+        raise ConfigError(f"{experts.active_key} is {active}, but there are {total} experts")
+    return ExpertCounts(total, active)
 
-    hidden, heads = needed("hidden_size"), needed("num_attention_heads")
-    layers = needed("num_hidden_layers")
+
+def _sizing_keys(text: Settings, architecture: Architecture, experts: object) -> Settings:
+    """The keys without those that would set a size in another architecture, but not in this one."""
+    foreign = {"v_head_dim", "moe_intermediate_size"} - set(architecture.keys or text)
+    if architecture.experts and not experts:
+        foreign.add("moe_intermediate_size")
+    return {key: value for key, value in text.items() if key not in foreign}
+
+
+def _needed(text: Settings, *keys: str) -> int:
+    for key in keys:
+        if value := whole_number(text, key):
+            return value
+    raise ConfigError(f"{keys[-1]} is missing")
+
+
+def _shapes(text: Settings) -> Shapes:
+    hidden, heads = _needed(text, "hidden_size"), _needed(text, "num_attention_heads")
+    layers = layer_count(text)
     kv_heads = whole_number(text, "num_key_value_heads") or heads
     head_dim = whole_number(text, "v_head_dim") or whole_number(text, "head_dim")
-    if layers > limits.LAYERS:
-        raise ConfigError(f"num_hidden_layers is {layers:,}; the limit is {limits.LAYERS:,}")
     if heads % kv_heads:
         raise ConfigError(f"num_key_value_heads {kv_heads} does not divide the {heads} heads")
-    if head_dim is None and hidden % heads:
-        raise ConfigError(f"num_attention_heads {heads} does not divide hidden_size {hidden}")
+    if head_dim is None:
+        require_whole_heads(text)
     # In a mixture of experts, an expert's width is what makes the size.
-    mlp = needed("moe_intermediate_size", "intermediate_size")
+    mlp = _needed(text, "moe_intermediate_size", "intermediate_size")
     return Shapes(hidden, mlp, layers, heads, kv_heads, head_dim or hidden // heads)
+
+
+def layer_count(settings: Settings) -> int:
+    """num_hidden_layers, of a language model or a tower, within the limit."""
+    layers = _needed(settings, "num_hidden_layers")
+    if layers > limits.LAYERS:
+        raise ConfigError(f"num_hidden_layers is {layers:,}; the limit is {limits.LAYERS:,}")
+    return layers
+
+
+def require_whole_heads(settings: Settings) -> None:
+    """Refuse heads that do not divide the width, as some classes do even with a head_dim."""
+    hidden, heads = settings["hidden_size"], settings["num_attention_heads"]
+    if hidden % heads:
+        raise ConfigError(f"num_attention_heads {heads} does not divide hidden_size {hidden}")

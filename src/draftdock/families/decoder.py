@@ -1,19 +1,28 @@
-"""The tensors of a Llama-like decoder, which most architectures vary only a little."""
+"""The tensors and keys of a Llama-like decoder, which most architectures vary only a little."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any
 
-from draftdock.families.base import Config, Family, Inventory, Shapes
+from draftdock.families.base import Config, Family, Inventory, Key, Shapes
 
 ATTENTION = ("q_proj", "k_proj", "v_proj", "o_proj")
 MLP = ("gate_proj", "up_proj", "down_proj")
 NORMS = ("input_layernorm", "post_attention_layernorm")
-DEFAULTS = {  # of Llama's config class, and of those that were copied from it
+KEYS: dict[str, Any] = {  # of Llama's config class, and of those that were copied from it
     "vocab_size": 32000,
     "hidden_size": 4096,
     "num_hidden_layers": 32,
     "num_attention_heads": 32,
+    "num_key_value_heads": Key(None, "size", nullable=True),
+    "head_dim": Key(None, "size", nullable=True),
     "hidden_act": "silu",
     "rms_norm_eps": 1e-6,
+}
+# Only training reads these.
+ROUTER_KEYS = {
+    "output_router_logits": Key(None, "flag", in_graph=False),
+    "router_aux_loss_coef": Key(None, "number", in_graph=False),
+    "router_jitter_noise": Key(None, "number", in_graph=False),
 }
 
 
@@ -24,31 +33,75 @@ def decoder_inventory(
     norms: Collection[str] = NORMS,
     qk_norm: bool = False,
     prefix: str = "",
+    mlp: Callable[[int], Inventory] | None = None,
+    extra: Inventory | None = None,
 ) -> Inventory:
-    """Every tensor's name and shape. `biases` names projections with one, such as "q_proj"."""
-    hidden, mlp, layers, heads, kv_heads, head_dim = config.dense
-    projections = {
-        "self_attn.q_proj": (heads * head_dim, hidden),
-        "self_attn.k_proj": (kv_heads * head_dim, hidden),
-        "self_attn.v_proj": (kv_heads * head_dim, hidden),
-        "self_attn.o_proj": (hidden, heads * head_dim),
-        "mlp.gate_proj": (mlp, hidden),
-        "mlp.up_proj": (mlp, hidden),
-        "mlp.down_proj": (hidden, mlp),
-    }
-    layer: Inventory = {f"{norm}.weight": (hidden,) for norm in norms}
-    for name, shape in projections.items():
-        layer[f"{name}.weight"] = shape
-        if name.split(".")[1] in biases:
-            layer[f"{name}.bias"] = shape[:1]
-    if qk_norm:
-        layer |= {"self_attn.q_norm.weight": (head_dim,), "self_attn.k_norm.weight": (head_dim,)}
+    """Every tensor's name and shape. `biases` names projections with one, such as "q_proj".
 
-    embedding = (config.vocab_size or 0, hidden)
+    `mlp` gives, by a layer's index, what takes its MLP's place. `extra` is added to each layer.
+    """
+    hidden, width, _, heads, kv_heads, head_dim = config.dense
+    layer = vectors(norms, hidden) | attention(hidden, heads, kv_heads, head_dim)
+    layer = with_biases(layer | ({} if mlp else gated_mlp("mlp", hidden, width)), biases)
+    if qk_norm:
+        layer |= vectors(("self_attn.q_norm", "self_attn.k_norm"), head_dim)
+    layer |= extra or {}
+    return prefixed(prefix, language_model(config, lambda i: layer | (mlp(i) if mlp else {})))
+
+
+def language_model(config: Config, layer: Callable[[int], Inventory]) -> Inventory:
+    """The embedding, the head, each layer's tensors by its index, and the last norm."""
+    embedding = (config.vocab_size or 0, config.dense.hidden_size)
     tensors: Inventory = {"model.embed_tokens.weight": embedding, "lm_head.weight": embedding}
-    for index in range(layers):
-        tensors |= {f"model.layers.{index}.{name}": shape for name, shape in layer.items()}
-    tensors["model.norm.weight"] = (hidden,)
+    for index in range(config.dense.num_hidden_layers):
+        tensors |= prefixed(f"model.layers.{index}.", layer(index))
+    return tensors | {"model.norm.weight": embedding[1:]}
+
+
+def attention(hidden: int, heads: int, kv_heads: int, head_dim: int) -> Inventory:
+    """The four projections of grouped-query attention."""
+    return {
+        "self_attn.q_proj.weight": (heads * head_dim, hidden),
+        "self_attn.k_proj.weight": (kv_heads * head_dim, hidden),
+        "self_attn.v_proj.weight": (kv_heads * head_dim, hidden),
+        "self_attn.o_proj.weight": (hidden, heads * head_dim),
+    }
+
+
+def gated_mlp(module: str, hidden: int, width: int, pieces: Sequence[str] = MLP) -> Inventory:
+    """The gate, up and down projections of one MLP, which `pieces` names in that order."""
+    shapes = ((width, hidden), (width, hidden), (hidden, width))
+    return {f"{module}.{piece}.weight": shape for piece, shape in zip(pieces, shapes, strict=True)}
+
+
+def expert_mlps(module: str, config: Config, pieces: Sequence[str] = MLP) -> Inventory:
+    """A router, `module`.gate, and one MLP for each expert under `module`.experts."""
+    hidden, width = config.dense[:2]
+    count = config.experts.total if config.experts else 0
+    tensors: Inventory = {f"{module}.gate.weight": (count, hidden)}
+    for expert in range(count):
+        tensors |= gated_mlp(f"{module}.experts.{expert}", hidden, width, pieces)
+    return tensors
+
+
+def vectors(modules: Collection[str], width: int) -> Inventory:
+    """A weight of one axis for each module, such as a norm."""
+    return {f"{module}.weight": (width,) for module in modules}
+
+
+def with_biases(weights: Inventory, modules: Collection[str] | None = None) -> Inventory:
+    """The weights, and a bias after each one of the `modules`, such as "q_proj". None means all."""
+    tensors = {}
+    for name, shape in weights.items():
+        module = name.removesuffix(".weight")
+        tensors[name] = shape
+        if modules is None or module.rpartition(".")[2] in modules:
+            tensors[f"{module}.bias"] = shape[:1]
+    return tensors
+
+
+def prefixed(prefix: str, tensors: Inventory) -> Inventory:
+    """The same tensors, with a prefix before each name."""
     return {prefix + name: shape for name, shape in tensors.items()}
 
 
@@ -58,10 +111,21 @@ def attention_biases(config: Config) -> tuple[str, ...]:
 
 
 def rows(
-    architecture: str, table: Mapping[str, tuple[tuple[int, ...], str]], vocab_size: int = 0
+    architecture: str,
+    table: Mapping[str, tuple[tuple[int, ...], str]],
+    vocab_size: int = 0,
+    *,
+    rope_theta: float = 0,
+    rope_scaled: bool = False,
 ) -> tuple[Family, ...]:
-    """Families from `{name: (shapes in the order of Shapes, "space-separated aliases")}`."""
-    return tuple(
-        Family(name, architecture, Shapes(*shapes), tuple(aliases.split()), vocab_size)
-        for name, (shapes, aliases) in table.items()
-    )
+    """Families from `{name: (shapes in the order of Shapes, "space-separated aliases")}`.
+
+    A seventh number after the shapes is the number of experts.
+    """
+    families = []
+    for name, (sizes, aliases) in table.items():
+        names, shapes, experts = tuple(aliases.split()), Shapes(*sizes[:6]), sum(sizes[6:])
+        families.append(
+            Family(name, architecture, shapes, names, vocab_size, experts, rope_theta, rope_scaled)
+        )
+    return tuple(families)

@@ -1,8 +1,9 @@
 """From the names that trainers save to the standard ones."""
 
 import re
+from collections.abc import Callable, Iterable
 
-from draftdock.families.base import Architecture
+from draftdock.families.base import Architecture, Renames
 
 _PREFIXES = re.compile(r"^(module\.|_orig_mod\.|base_model\.model\.|_forward_module\.)+")
 _WRAPPERS = re.compile(r"(?<![^.])(_checkpoint_wrapped_module|_fsdp_wrapped_module|_orig_mod)\.")
@@ -13,9 +14,18 @@ def unwrapped(name: str) -> str:
     return _PREFIXES.sub("", _WRAPPERS.sub("", name))
 
 
-def standard_name(name: str, architecture: Architecture | None) -> str:
-    """A stored tensor's name as the architecture's makers publish it."""
-    name = unwrapped(name)
-    for pattern, replacement in architecture.renames if architecture else ():
+def renamed(name: str, renames: Renames) -> str:
+    """A name after each substitution in turn."""
+    for pattern, replacement in renames:
         name = re.sub(pattern, replacement, name)
     return name
+
+
+def standard_name(name: str, architecture: Architecture | None) -> str:
+    """A stored tensor's name as the architecture's makers publish it."""
+    return renamed(unwrapped(name), architecture.renames if architecture else ())
+
+
+def matcher(patterns: Iterable[str]) -> Callable[[str], object]:
+    """A test of whether a name matches any of the regular expressions."""
+    return re.compile("|".join(patterns) or "(?!)").search

@@ -4,6 +4,7 @@ import functools
 import pkgutil
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from importlib import metadata
 from typing import Any
 
@@ -33,7 +34,7 @@ def all_architectures() -> tuple[Architecture, ...]:
         except Exception as error:
             message = f"The plug-in {entry.value} does not load: {error}"
             raise rules.BROKEN_PLUGIN.error(entry.name, message) from None
-        found += items
+        found += [replace(item, plugin=entry.name if entry.group else "") for item in items]
     return tuple(found)
 
 
@@ -79,19 +80,37 @@ def declared_classes(raw: Mapping[str, Any]) -> list[str]:
 def find_architecture(raw: Mapping[str, Any]) -> Architecture | None:
     """A config's architecture: by model_type, as transformers does, and else by class."""
     model_type, classes = raw.get("model_type"), set(declared_classes(raw))
+    nested = raw.get("text_config")
+    text_type = nested.get("model_type") if isinstance(nested, dict) else None
     for each in all_architectures():
-        if model_type in each.model_types if model_type else classes & set(each.classes):
+        named = model_type in each.model_types if model_type else classes & set(each.classes)
+        # A wrapper of one name may hold one of several language models.
+        inner = each.language_model
+        if named and not (inner and text_type and text_type not in inner.model_types):
             return each
     return None
+
+
+def family_differences(family: Family, config: Config) -> list[str]:
+    """How a config's sizes differ from a family's, each as "hidden_size is 32, not 4096"."""
+    if config.shapes is None:
+        return ["its config does not give the shapes"]
+    sizes = list(zip(config.shapes._fields, config.shapes, family.shapes, strict=True))
+    # Serving metadata may restate a built-in family, without its number of experts.
+    known = [f.experts for f in all_families((family,)) if f.name == family.name and f.experts]
+    if known and config.experts:
+        sizes.append(("the number of experts", config.experts.total, known[0]))
+    return [f"{key} is {has}, not {wanted}" for key, has, wanted in sizes if has != wanted]
 
 
 def find_family(
     architecture: Architecture, config: Config, extra: Sequence[Family] = ()
 ) -> Family | None:
     """The sized family that has a config's shapes, and among several the nearest vocabulary."""
-    families = all_families(extra)
+    families = [
+        family for family in all_families(extra) if family.architecture == architecture.name
+    ]
     usual_vocabulary = {family.name: family.vocab_size for family in families}
-    wanted = (architecture.name, config.shapes)
-    matches = [family for family in families if (family.architecture, family.shapes) == wanted]
+    matches = [family for family in families if not family_differences(family, config)]
     rows = config.vocab_size or 0
     return min(matches, key=lambda f: abs(usual_vocabulary[f.name] - rows), default=None)

@@ -7,7 +7,8 @@ from typing import Any
 
 from draftdock.families import rules
 from draftdock.families.base import Architecture, Config, ConfigError
-from draftdock.families.config import read_config, whole_number
+from draftdock.families.config import read_config
+from draftdock.families.keys import whole_number
 from draftdock.families.registry import find_architecture, find_family
 from draftdock.families.rope import portable_keys
 from draftdock.findings.finding import Finding

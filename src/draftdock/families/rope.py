@@ -3,20 +3,28 @@
 Version 4 ignores `rope_parameters` and silently takes its default theta, so both are written.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from draftdock.families.base import Architecture, Config, ConfigError
-from draftdock.families.config import section
+from draftdock.families.base import FULL, SLIDING, Architecture, Config, ConfigError, Kind, Settings
+from draftdock.families.keys import checked, is_number, section
 
-# What each scaling type cannot do without.
+_PARTIAL = "partial_rotary_factor"
+_ORIGINAL = "original_max_position_embeddings"
+# The numbers that each scaling type cannot do without.
 _REQUIRED = {
     "linear": ("factor",),
     "dynamic": ("factor",),
-    "yarn": (),
+    "yarn": ("factor",),
     "longrope": (),
+    "proportional": (),
     "llama3": ("factor", "low_freq_factor", "high_freq_factor"),
+}
+_OPTIONAL: Mapping[str, Kind] = {
+    **dict.fromkeys(("beta_fast", "beta_slow", "mscale", "mscale_all_dim"), "number"),
+    **dict.fromkeys(("factor", "attention_factor"), "float"),
+    "truncate": "flag",
 }
 
 
@@ -24,58 +32,127 @@ _REQUIRED = {
 class Rope:
     theta: float
     scaling: dict[str, Any] | None  # as version 4's rope_scaling
+    fraction: float | None = None  # of a head that is rotated, if the config says
 
     @property
     def old_keys(self) -> dict[str, Any]:
         """As version 4's top-level keys."""
-        return {"rope_theta": self.theta, "rope_scaling": self.scaling}
+        return {"rope_theta": self.theta, "rope_scaling": self.scaling} | self._partial
 
     @property
     def parameters(self) -> dict[str, Any]:
         """As version 5's rope_parameters."""
-        return {**(self.scaling or {"rope_type": "default"}), "rope_theta": self.theta}
+        scaling = self.scaling or {"rope_type": "default"}
+        return {**scaling, "rope_theta": self.theta, **self._partial}
+
+    @property
+    def _partial(self) -> dict[str, Any]:
+        return {_PARTIAL: self.fraction} if self.fraction else {}
 
 
-def read_rope(keys: Mapping[str, Any], parameters: Mapping[str, Any], default: float) -> Rope:
-    """Join version 4's top-level `keys` with version 5's `parameters`, refusing a conflict."""
+def read_rope(
+    keys: Settings, parameters: Settings, theta: float, head_dim: int, partial: bool = False
+) -> Rope:
+    """Join version 4's top-level `keys` with version 5's `parameters`, refusing a conflict.
+
+    `theta` is the default. With `partial`, the model can rotate only a part of each head.
+    """
     old = section(keys, "rope_scaling")
-    thetas = [s["rope_theta"] for s in (keys, old, parameters) if s.get("rope_theta") is not None]
-    if not all(map(_is_positive, thetas)):
-        raise ConfigError("rope_theta must be a positive number")
-    if len(set(thetas)) > 1:
-        raise ConfigError(f"rope_theta is given as both {min(thetas)} and {max(thetas)}")
     scalings = [scaling for scaling in (_scaling(old), _scaling(parameters)) if scaling]
     if len(scalings) == 2 and any(scalings[1].get(k, v) != v for k, v in scalings[0].items()):
         raise ConfigError("rope_scaling and rope_parameters disagree")
-    merged = {key: value for scaling in scalings for key, value in scaling.items()}
-    return Rope(float(thetas[0]) if thetas else default, dict(sorted(merged.items())) or None)
+    merged = dict(sorted({key: value for each in scalings for key, value in each.items()}.items()))
+    fraction = _agreed(_PARTIAL, keys, old, parameters)
+    if fraction and fraction > 1:
+        raise ConfigError(f"{_PARTIAL} is {fraction}, which is more than a whole head")
+    # Proportional RoPE pads its frequencies to the whole head, so every model can apply it.
+    whole = merged.get("rope_type") == "proportional" or fraction in (None, 1)
+    if not (whole or partial):
+        raise ConfigError(f"{_PARTIAL} is {fraction}, but this model rotates whole heads")
+    rotated = head_dim if whole or not fraction else int(head_dim * fraction)
+    if rotated % 2:
+        raise ConfigError(f"RoPE turns pairs of dimensions, but a head has {rotated} to turn")
+    for key in ("short_factor", "long_factor") if merged.get("rope_type") == "longrope" else ():
+        factors = merged.get(key)
+        fits = isinstance(factors, list) and len(factors) == rotated // 2
+        if not (fits and all(is_number(factor) and factor > 0 for factor in merged[key])):
+            raise ConfigError(
+                f"RoPE scaling of type longrope needs {rotated // 2} numbers in {key}"
+            )
+    return Rope(_agreed("rope_theta", keys, old, parameters) or theta, merged or None, fraction)
 
 
-def _scaling(settings: Mapping[str, Any]) -> dict[str, Any] | None:
-    kind = settings.get("rope_type") or settings.get("type") or "default"
+def _agreed(key: str, *places: Settings) -> float | None:
+    """The one number that the places give for a key."""
+    values: set[float] = {checked(key, s[key], "float") for s in places if s.get(key) is not None}
+    if len(values) > 1:
+        raise ConfigError(f"{key} is given as both {min(values)} and {max(values)}")
+    return values.pop() if values else None
+
+
+def _scaling(settings: Settings) -> dict[str, Any] | None:
+    kinds = [settings[key] for key in ("rope_type", "type") if settings.get(key) is not None]
+    kind = kinds[0] if kinds else "default"
     if kind == "default":
-        if settings.get("factor") not in (None, 1) and "default" not in settings.values():
+        if not kinds and settings.get("factor") not in (None, 1):
             raise ConfigError("the RoPE scaling has a factor but no rope_type")
         return None
     if not isinstance(kind, str) or kind not in _REQUIRED:
         raise ConfigError(f"the RoPE scaling type {str(kind)[:40]!r} is unknown")
     for key in _REQUIRED[kind]:
-        if not _is_positive(settings.get(key)):
+        if not (is_number(settings.get(key)) and settings[key] > 0):
             raise ConfigError(f"RoPE scaling of type {kind} needs a positive {key}")
-    rest = {key: value for key, value in settings.items() if key != "rope_theta"}
+    for key, value_kind in _OPTIONAL.items():
+        if settings.get(key) is not None:
+            checked(f"RoPE's {key}", settings[key], value_kind)
+    if _ORIGINAL in settings and kind in ("yarn", "longrope", "llama3"):
+        checked(f"RoPE's {_ORIGINAL}", settings[_ORIGINAL], "size")
+    rest = {key: value for key, value in settings.items() if key not in ("rope_theta", _PARTIAL)}
     return rest | {"rope_type": kind, "type": kind}
 
 
-def _is_positive(value: Any) -> bool:
-    return type(value) in (int, float) and 0 < value < 1e300
+def single_rope(
+    text: Settings, default: Settings, head_dim: int, partial: bool = False
+) -> dict[str, Any]:
+    """Both spellings for a model with one RoPE. `default` is its class's rope_parameters."""
+    parameters = section(text, "rope_parameters")
+    if any(isinstance(value, dict) for value in parameters.values()):
+        raise ConfigError("rope_parameters is split by layer type, but this model has one RoPE")
+    if text.get("rope_parameters") is None and not text.get("rope_scaling"):
+        parameters = {key: value for key, value in default.items() if key != "rope_theta"}
+    rope = read_rope(text, parameters, default.get("rope_theta", 10_000.0), head_dim, partial)
+    return rope.old_keys | {"rope_parameters": rope.parameters}
+
+
+def rope_by_layer_type(text: Settings) -> tuple[Settings, Settings]:
+    """The rope_parameters of the full and of the sliding layers; empty where there are none."""
+    parameters = section(text, "rope_parameters")
+    if set(parameters) - {FULL, SLIDING}:
+        raise ConfigError("rope_parameters must have one entry for each layer type")
+    return section(parameters, FULL), section(parameters, SLIDING)
 
 
 def portable_keys(config: Config, architecture: Architecture) -> dict[str, Any]:
-    """A config's RoPE settings, in the spellings of both versions. Raises `ConfigError`."""
+    """The keys that transformers 4 and 5 spell differently, in both ways. Raises `ConfigError`."""
     if architecture.portable_keys:
         return architecture.portable_keys(config)
-    parameters = section(config.text, "rope_parameters")
-    if any(isinstance(value, dict) for value in parameters.values()):
-        raise ConfigError(f"rope_parameters is split by layer type, unlike {architecture.name}'s")
-    rope = read_rope(config.text, parameters, 10_000.0)
-    return rope.old_keys | {"rope_parameters": rope.parameters}
+    if architecture.derived_from:
+        return {}
+    # An architecture that lists its keys lists this one too, if it has it.
+    partial = _PARTIAL in architecture.keys or not architecture.keys
+    return single_rope(config.text, architecture.rope, config.dense.head_dim, partial)
+
+
+def rope_repairs(text: Settings) -> Iterator[str]:
+    """What transformers 5 fails on or misreads in settings whose meaning is certain."""
+    old, new = section(text, "rope_scaling"), section(text, "rope_parameters")
+    by_type = [value for value in new.values() if isinstance(value, dict)]
+    for place in (text, old, new, *by_type):
+        for key in ("rope_theta", "rope_local_base_freq", "rope_type"):
+            if place.get(key, "") is None:
+                yield f"{key} is null, which is read as if it were absent"
+    if old and not by_type:  # it replaces rope_parameters whole
+        if "rope_theta" in new and "rope_theta" not in {**text, **old}:
+            yield "rope_scaling hides the rope_theta in rope_parameters"
+        if _scaling(new) and not _scaling(old):
+            yield "rope_scaling hides the scaling in rope_parameters"

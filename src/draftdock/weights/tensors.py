@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 # Bits per element, by safetensors' dtype names.
@@ -48,8 +48,12 @@ class TensorMeta:
     extents: tuple[Extent, ...]
     join_axis: int = 0  # along which several extents are joined
     interleaved_head: int = 0  # rows per head, if q or k is in the native formats' rotary order
-    scale: "TensorMeta | None" = None  # the factors that an FP8 tensor is multiplied by
+    scale: "TensorMeta | None" = None  # the factors that an FP8 or MXFP4 tensor is multiplied by
     scale_block: tuple[int, int] = (1, 1)  # the rows and columns that one factor covers
+    # A stack of experts that is read through these matrices, equally many for each. An expert's
+    # matrices follow each other along their rows, and the whole may then be transposed.
+    parts: "tuple[TensorMeta, ...]" = field(default=(), repr=False)
+    transposed: bool = field(default=False, repr=False)
 
     @property
     def file(self) -> str:

@@ -1,7 +1,9 @@
 """Reading a tensor's values a few rows at a time, and finding those that are not finite."""
 
 import math
-from collections.abc import Iterator, Mapping
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -29,15 +31,24 @@ _FP8 = {
     "F8_E5M2FNUZ": "float8_e5m2fnuz",
     "F8_E8M0": "float8_e8m0fnu",
 }
+# Read as they are, for copying. U16 would be taken for bfloat16, so it travels signed.
+_INTEGERS = {"BOOL": "u1", "U8": "u1", "I8": "i1", "I16": "<i2", "U16": "<i2", "I32": "<i4"}
+_INTEGERS |= {"U32": "<u4", "I64": "<i8", "U64": "<u8"}
+_FP4 = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6], np.float32)
+_BAND_BYTES = 8 << 20  # holds one of gpt-oss's experts
+_BANDS_KEPT = 4  # an expert's gate and up matrices, and their scales
+_thread = threading.local()
 READABLE_DTYPES = frozenset({*_NUMPY, *_FP8})
 # The bits of +Inf. Every larger magnitude is a NaN.
 _INFINITY: Mapping[np.dtype[Any], int] = {BF16: 0x7F80, _NUMPY["F16"]: 0x7C00}
 
 
 def numpy_dtype(name: str) -> np.dtype[Any]:
-    """numpy's dtype for one of `READABLE_DTYPES`."""
+    """numpy's dtype for one of `READABLE_DTYPES`, or for integers."""
     if name in _NUMPY:
         return _NUMPY[name]
+    if name in _INTEGERS:
+        return np.dtype(_INTEGERS[name])
     import ml_dtypes
 
     dtype: np.dtype[Any] = np.dtype(getattr(ml_dtypes, _FP8[name]))
@@ -59,8 +70,8 @@ def value_at(values: Array, flat_index: int) -> float:
 
 
 def as_matrix(shape: Shape) -> tuple[int, int]:
-    """Rows and columns: the first axis, and all the others."""
-    return (shape[0], math.prod(shape[1:])) if shape else (1, 1)
+    """Rows and columns: all axes but the last, and the last. A vector is one column."""
+    return (math.prod(shape[:-1]), shape[-1]) if len(shape) > 1 else (math.prod(shape), 1)
 
 
 def row_ranges(start: int, stop: int, columns: int, elements: int) -> Iterator[tuple[int, int]]:
@@ -73,6 +84,10 @@ def read_rows(
     store: Store, tensor: TensorMeta, start: int, stop: int, buffer: Array | None = None
 ) -> Array:
     """Rows in their stored dtype and standard order, as a matrix. It may live in `buffer`."""
+    if tensor.parts:
+        return _stacked_rows(
+            store, tensor, start, stop, _columns if tensor.transposed else read_rows
+        )
     head = tensor.interleaved_head
     if not head:
         return _joined_rows(store, tensor, start, stop, buffer)
@@ -111,7 +126,11 @@ def _extent_rows(
     if extent.strides is None:
         store.read_into(extent.file, extent.offset + start * columns * dtype.itemsize, raw.data)
     else:
-        window = _strided(store, extent, extent.strides, dtype.itemsize)[start:stop]
+        mapped = _strided(store, extent, extent.strides, dtype.itemsize)
+        if mapped.ndim > 2:
+            window = mapped[np.unravel_index(np.arange(start, stop), mapped.shape[:-1])]
+        else:
+            window = mapped[start:stop]
         raw.view(window.dtype).reshape(window.shape)[...] = window
     return raw.view(dtype).reshape(stop - start, columns)
 
@@ -131,7 +150,10 @@ def _strided(store: Store, extent: Extent, strides: Shape, width: int) -> Array:
 
 
 def read_float32(store: Store, tensor: TensorMeta, start: int, stop: int) -> Array:
-    """Rows as float32, with an FP8 tensor's scale applied."""
+    """Rows as float32, with a quantised tensor's scale applied."""
+    if tensor.parts:
+        read = _float32_columns if tensor.transposed else read_float32
+        return _stacked_rows(store, tensor, start, stop, read)
     with np.errstate(all="ignore"):  # the caller scans the result, and can name the position
         values = as_float32(read_rows(store, tensor, start, stop))
         if tensor.scale is not None:
@@ -142,6 +164,63 @@ def read_float32(store: Store, tensor: TensorMeta, start: int, stop: int) -> Arr
             if factors.shape[1] > 1:
                 factors = factors.repeat(columns, axis=1)[:, : values.shape[1]]
             values *= factors
+    return values
+
+
+def _stacked_rows(
+    store: Store,
+    stack: TensorMeta,
+    start: int,
+    stop: int,
+    read: Callable[[Store, TensorMeta, int, int], Array],
+) -> Array:
+    """Rows of a stack of experts. `read` gives a part's rows, or if transposed its columns."""
+    each = len(stack.parts) // stack.shape[0] if stack.transposed else 1
+    height = stack.parts[0].shape[1 if stack.transposed else 0]
+    runs = []
+    for index in range(start // height, (stop - 1) // height + 1):
+        first, last = max(start - index * height, 0), min(stop - index * height, height)
+        beside = [
+            read(store, p, first, last) for p in stack.parts[index * each : (index + 1) * each]
+        ]
+        runs.append(np.hstack(beside) if each > 1 else beside[0])
+    return np.concatenate(runs) if len(runs) > 1 else runs[0]
+
+
+def _columns(store: Store, matrix: TensorMeta, start: int, stop: int) -> Array:
+    """A matrix's columns, as rows. Any of them costs a pass over it, so a thread keeps a band."""
+    bands: dict[tuple[Store, TensorMeta], tuple[int, Array]] = vars(_thread).setdefault("bands", {})
+    first, band = bands.pop((store, matrix), (0, np.empty(0)))
+    if not first <= start <= stop <= first + len(band):
+        rows, columns = as_matrix(matrix.shape)
+        dtype = numpy_dtype(matrix.dtype)
+        width = max(stop - start, _BAND_BYTES // (rows * dtype.itemsize))
+        first, band = start, np.empty((min(width, columns - start), rows), dtype)
+        for top, bottom in row_ranges(0, rows, columns, store.read_bytes // dtype.itemsize):
+            band[:, top:bottom] = read_rows(store, matrix, top, bottom)[:, first : first + width].T
+    bands[store, matrix] = first, band
+    if len(bands) > _BANDS_KEPT:
+        del bands[next(iter(bands))]
+    return band[start - first : stop - first].copy()
+
+
+def _float32_columns(store: Store, matrix: TensorMeta, start: int, stop: int) -> Array:
+    """A matrix's columns as float32 rows, with its scale applied."""
+    if matrix.dtype == "F4":  # two to a byte, the low half first
+        pairs = replace(matrix, dtype="U8", shape=matrix.extents[0].shape)
+        packed = _columns(store, pairs, start // 2, (stop + 1) // 2)
+        codes = np.stack([packed & 15, packed >> 4], axis=1).reshape(-1, packed.shape[1])
+        values: Array = _FP4.take(codes[start % 2 :][: stop - start])
+    else:
+        values = as_float32(_columns(store, matrix, start, stop))
+    if matrix.scale is not None:
+        rows, columns = matrix.scale_block
+        first = start // columns
+        factors = _float32_columns(store, matrix.scale, first, (stop - 1) // columns + 1)
+        if rows > 1:
+            factors = factors.repeat(rows, axis=1)[:, : values.shape[1]]
+        with np.errstate(all="ignore"):  # the caller scans the result, and can name the position
+            values *= factors[np.arange(start, stop) // columns - first]
     return values
 
 

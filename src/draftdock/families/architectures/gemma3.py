@@ -1,15 +1,27 @@
 """Gemma 3, text-only and with its SigLIP vision tower."""
 
-from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 from draftdock.families.architectures import gemma2
-from draftdock.families.base import Architecture, Config, ConfigError, Inventory
-from draftdock.families.config import section, whole_number
-from draftdock.families.decoder import attention_biases, decoder_inventory, rows
-from draftdock.families.rope import read_rope
-from draftdock.system import limits
+from draftdock.families.attention import every_nth_full, stated_layer_types
+from draftdock.families.base import (
+    FULL,
+    SLIDING,
+    Architecture,
+    Config,
+    Inventory,
+    Key,
+    Settings,
+)
+from draftdock.families.config import require_whole_heads
+from draftdock.families.decoder import (
+    prefixed,
+    rows,
+    vectors,
+    with_biases,
+)
+from draftdock.families.multimodal import PUBLISHED_NAMES, tower_layers, wrapper
+from draftdock.families.rope import read_rope, rope_by_layer_type
 
 # hidden, intermediate, layers, heads, KV heads, head size
 _SIZES = {
@@ -18,97 +30,101 @@ _SIZES = {
     "gemma3-12b": ((3840, 15360, 48, 16, 8, 256), ""),
     "gemma3-27b": ((5376, 21504, 62, 32, 16, 128), ""),
 }
-_VISION_DEFAULTS = {
-    "hidden_size": 768,
-    "intermediate_size": 3072,
-    "num_hidden_layers": 12,
-    "num_channels": 3,
-    "image_size": 224,
-    "patch_size": 16,
+_PERIOD = 6
+_KEYS = gemma2.KEYS | {
+    "vocab_size": 262208,
+    "max_position_embeddings": 131072,
+    "sliding_window_pattern": Key(None, "size", in_graph=False),
+    "attn_logit_softcapping": Key(None, "float", nullable=True),
+    "final_logit_softcapping": Key(None, "float", nullable=True),
+}
+_SECTIONS: dict[str, Settings] = {
+    "": {
+        **{f"{token}_token_index": Key(None, "id") for token in ("boi", "eoi", "image")},
+        "mm_tokens_per_image": 256,
+        "tie_word_embeddings": True,
+    },
+    "vision_config": {
+        "hidden_size": 768,
+        "intermediate_size": 3072,
+        "num_hidden_layers": 12,
+        "num_attention_heads": 12,
+        "num_channels": 3,
+        "image_size": 224,
+        "patch_size": 16,
+        "hidden_act": "gelu_pytorch_tanh",
+        "layer_norm_eps": 1e-6,
+        "vision_use_head": Key(True, nullable=True),
+    },
 }
 
 
-def text_inventory(config: Config, prefix: str = "") -> Inventory:
-    biases, norms = attention_biases(config), gemma2.GEMMA_NORMS
-    return decoder_inventory(config, biases=biases, norms=norms, qk_norm=True, prefix=prefix)
-
-
-def multimodal_inventory(config: Config) -> Inventory:
-    given = section(config.raw, "vision_config")
-    vision = {key: whole_number(given, key) or usual for key, usual in _VISION_DEFAULTS.items()}
-    if vision["num_hidden_layers"] > limits.LAYERS:
-        raise ConfigError(f"vision_config has over {limits.LAYERS:,} layers")
-    tower = _vision_tower(vision, pooling_head=given.get("vision_use_head", True))
-    width = vision["hidden_size"]
+def _towers(config: Config) -> Inventory:
+    vision = config.sections["vision_config"]
+    require_whole_heads(vision)
+    width, inner, patch = vision["hidden_size"], vision["intermediate_size"], vision["patch_size"]
+    mlp: Inventory = {"mlp.fc1.weight": (inner, width), "mlp.fc2.weight": (width, inner)}
+    layer: Inventory = {
+        f"self_attn.{p}_proj.weight": (width, width) for p in ("q", "k", "v", "out")
+    }
+    layer |= mlp | vectors(("layer_norm1", "layer_norm2"), width)
+    patches = (vision["image_size"] // patch) ** 2
+    tower: Inventory = {"embeddings.position_embedding.weight": (patches, width)}
+    weights: Inventory = {
+        "embeddings.patch_embedding.weight": (width, vision["num_channels"], patch, patch),
+        "post_layernorm.weight": (width,),
+        **tower_layers("encoder.layers.", vision, layer),
+    }
+    if vision["vision_use_head"]:
+        head = mlp | {"attention.out_proj.weight": (width, width), "layernorm.weight": (width,)}
+        weights |= prefixed("head.", head)
+        tower["head.probe"] = (1, 1, width)
+        tower["head.attention.in_proj_weight"] = (3 * width, width)
+        tower["head.attention.in_proj_bias"] = (3 * width,)
     return {
-        **text_inventory(config, "language_model."),
         "multi_modal_projector.mm_input_projection_weight": (width, config.dense.hidden_size),
         "multi_modal_projector.mm_soft_emb_norm.weight": (width,),
-        **{f"vision_tower.vision_model.{name}": shape for name, shape in tower.items()},
+        **prefixed("vision_tower.vision_model.", tower | with_biases(weights)),
     }
 
 
-def _vision_tower(vision: Mapping[str, int], pooling_head: bool) -> Inventory:
-    width, inner, patch = vision["hidden_size"], vision["intermediate_size"], vision["patch_size"]
-    mlp: Inventory = {"mlp.fc1": (inner, width), "mlp.fc2": (width, inner)}
-    layer: Inventory = {f"self_attn.{p}_proj": (width, width) for p in ("q", "k", "v", "out")}
-    layer |= mlp | {"layer_norm1": (width,), "layer_norm2": (width,)}
-    modules: Inventory = {
-        "embeddings.patch_embedding": (width, vision["num_channels"], patch, patch),
-        "post_layernorm": (width,),
-    }
-    for index in range(vision["num_hidden_layers"]):
-        modules |= {f"encoder.layers.{index}.{name}": shape for name, shape in layer.items()}
-    patches = (vision["image_size"] // patch) ** 2
-    tensors: Inventory = {"embeddings.position_embedding.weight": (patches, width)}
-    if pooling_head:
-        head = mlp | {"attention.out_proj": (width, width), "layernorm": (width,)}
-        modules |= {f"head.{name}": shape for name, shape in head.items()}
-        tensors["head.probe"] = (1, 1, width)
-        tensors["head.attention.in_proj_weight"] = (3 * width, width)
-        tensors["head.attention.in_proj_bias"] = (3 * width,)
-    for name, shape in modules.items():
-        tensors |= {f"{name}.weight": shape, f"{name}.bias": shape[:1]}
-    return tensors
+def _layer_types(text: Settings) -> list[str]:
+    period = text.get("sliding_window_pattern", _PERIOD)
+    return list(stated_layer_types(text)) or every_nth_full(text, period)
 
 
-def portable_keys(config: Config) -> dict[str, Any]:
-    """Full and sliding layers each have their own RoPE."""
-    text, new = config.text, section(config.text, "rope_parameters")
-    if set(new) - {"full_attention", "sliding_attention"}:
-        raise ConfigError("rope_parameters must have one entry for each layer type")
-    full = read_rope(text, section(new, "full_attention"), 1_000_000.0)
-    local_keys = {"rope_theta": text.get("rope_local_base_freq")}
-    sliding = read_rope(local_keys, section(new, "sliding_attention"), 10_000.0)
-    by_type = {"full_attention": full.parameters, "sliding_attention": sliding.parameters}
-    return full.old_keys | {"rope_local_base_freq": sliding.theta, "rope_parameters": by_type}
+def _portable_keys(config: Config) -> dict[str, Any]:
+    """Full and sliding layers each have their own RoPE. Older loaders know only their period."""
+    text, head_dim, kinds = config.text, config.dense.head_dim, list(config.layer_types)
+    new_full, new_sliding = rope_by_layer_type(text)
+    full = read_rope(text, new_full, 1e6, head_dim)
+    sliding = read_rope(
+        {"rope_theta": text.get("rope_local_base_freq")}, new_sliding, 1e4, head_dim
+    )
+    by_type = {FULL: full.parameters, SLIDING: sliding.parameters}
+    keys = full.old_keys | {"rope_local_base_freq": sliding.theta, "rope_parameters": by_type}
+    period = [*kinds, FULL].index(FULL) + 1
+    implied = every_nth_full(text, text.get("sliding_window_pattern", _PERIOD))
+    if implied != kinds == every_nth_full(text, period):
+        keys["sliding_window_pattern"] = period
+    return keys
 
 
 _TEXT = Architecture(
     name="gemma3",
     model_types=("gemma3_text",),
     classes=("Gemma3ForCausalLM",),
-    defaults=gemma2.DEFAULTS | {"vocab_size": 262208, "max_position_embeddings": 131072},
-    inventory=text_inventory,
+    keys=_KEYS,
+    layer_kinds=(FULL, SLIDING),
+    layer_types=_layer_types,
+    inventory=lambda config: gemma2.inventory(config, qk_norm=True),
     families=rows("gemma3", _SIZES),
-    portable_keys=portable_keys,
+    portable_keys=_portable_keys,
 )
-_MULTIMODAL = replace(
+_RENAMES = (*PUBLISHED_NAMES, (r"^vision_tower\.(?!vision_model\.)", "vision_tower.vision_model."))
+ARCHITECTURE = (
     _TEXT,
-    model_types=("gemma3",),
-    classes=("Gemma3ForConditionalGeneration",),
-    inventory=multimodal_inventory,
-    families=(),
-    # From transformers' names in memory, which trainers save, to those of the published files.
-    renames=(
-        (r"^model\.language_model\.", "language_model.model."),
-        (r"^lm_head\.", "language_model.lm_head."),
-        (r"^model\.(vision_tower|multi_modal_projector)\.", r"\1."),
-        (r"^vision_tower\.(?!vision_model\.)", "vision_tower.vision_model."),
+    wrapper(
+        _TEXT, "gemma3", "Gemma3ForConditionalGeneration", _towers, _SECTIONS, renames=_RENAMES
     ),
-    drops=(*_TEXT.drops, r"\.embeddings\.position_ids$"),
-    embedding="language_model.model.embed_tokens.weight",
-    head="language_model.lm_head.weight",
-    side_files=("preprocessor_config.json", "processor_config.json"),
 )
-ARCHITECTURE = (_TEXT, _MULTIMODAL)

@@ -1,8 +1,18 @@
 """Qwen3's dense models: Qwen2 without its biases, and with norms on q and k."""
 
 from draftdock.families.architectures import qwen2
-from draftdock.families.base import Architecture, Config, Inventory
-from draftdock.families.decoder import attention_biases, decoder_inventory, rows
+from draftdock.families.base import (
+    FULL,
+    SLIDING,
+    Architecture,
+    Config,
+    Inventory,
+)
+from draftdock.families.decoder import (
+    attention_biases,
+    decoder_inventory,
+    rows,
+)
 
 # hidden, intermediate, layers, heads, KV heads, head size
 _SIZES = {
@@ -15,7 +25,7 @@ _SIZES = {
 }
 
 
-def inventory(config: Config) -> Inventory:
+def _inventory(config: Config) -> Inventory:
     return decoder_inventory(config, biases=attention_biases(config), qk_norm=True)
 
 
@@ -23,7 +33,9 @@ ARCHITECTURE = Architecture(
     name="qwen3",
     model_types=("qwen3",),
     classes=("Qwen3ForCausalLM",),
-    defaults=qwen2.DEFAULTS | {"head_dim": 128, "attention_bias": False},
-    inventory=inventory,
-    families=rows("qwen3", _SIZES),
+    keys=qwen2.KEYS | {"head_dim": 128, "attention_bias": False},
+    layer_kinds=(FULL, SLIDING),
+    layer_types=qwen2.layer_types,
+    inventory=_inventory,
+    families=rows("qwen3", _SIZES, rope_theta=1e6),
 )

@@ -1,0 +1,113 @@
+"""From a checkpoint's tensors as they are stored to those that its makers would publish."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+
+from draftdock.families import experts, quantization
+from draftdock.families.base import Architecture, Config, Inventory
+from draftdock.families.names import matcher, standard_name
+from draftdock.findings import rules
+from draftdock.findings.wording import quote
+from draftdock.weights.tensors import FLOAT_DTYPES, FP8_DTYPES, TensorMeta
+
+_PACKED = "its experts are in no public spelling, as in the platform's private packed layouts"
+
+
+@dataclass(frozen=True)
+class StandardTensors:
+    tensors: dict[str, TensorMeta]  # by standard name, with scales attached
+    dropped: tuple[str, ...]  # stored names of what loaders recompute
+    expected: Inventory | None  # None if the tensors cannot be checked
+    config: Config | None
+    architecture: Architecture | None
+
+
+def standard_tensors(
+    stored: Mapping[str, TensorMeta],
+    config: Config | None,
+    architecture: Architecture | None,
+    location: str,
+    drops: Iterable[str] = (),
+) -> StandardTensors:
+    """The tensors in their standard names and spelling, beside those that the config calls for.
+
+    Raises `ConfigError`, or `DraftdockError` if two stored names mean one tensor.
+    """
+    tensors, dropped = _renamed(stored, architecture, location, drops)
+    tensors = quantization.attach_scales(tensors, config.raw if config else {})
+    if not (config and architecture and architecture.inventory):
+        return StandardTensors(tensors, dropped, None, config, architecture)
+
+    expected = architecture.inventory(config)
+    groups = architecture.optional(config).values() if architecture.optional else ()
+    possible = expected | {name: shape for group in groups for name, shape in group.items()}
+    if architecture.experts and config.experts:
+        tensors = experts.respell(tensors, possible, architecture.experts, config.experts.total)
+        private = architecture.private_layout and not quantization.is_public_method(config.raw)
+        if (
+            private
+            and any(map(experts.is_routed, expected))
+            and experts.is_packed(tensors, possible)
+        ):
+            unchecked = replace(architecture, inventory=None, declined=_PACKED)
+            return StandardTensors(tensors, dropped, None, config, unchecked)
+    for group in groups:
+        if not tensors.keys().isdisjoint(group):
+            expected |= group
+    for pair in architecture.ties.items():
+        present = [name for name in pair if name in tensors]
+        if len(present) == 1 and set(pair) != {architecture.embedding, architecture.head}:
+            tensors |= dict.fromkeys(pair, tensors[present[0]])
+    if _is_tied_by_wrapper(config) and architecture.head not in tensors:
+        config = replace(config, tied=True)
+    return StandardTensors(tensors, dropped, expected, config, architecture)
+
+
+def _is_tied_by_wrapper(config: Config) -> bool:
+    """A wrapper's own default outranks its language model's key, unless a head is stored."""
+    return bool(config.sections.get("", {}).get("tie_word_embeddings"))
+
+
+def _renamed(
+    stored: Mapping[str, TensorMeta],
+    architecture: Architecture | None,
+    location: str,
+    drops: Iterable[str],
+) -> tuple[dict[str, TensorMeta], tuple[str, ...]]:
+    patterns = [*drops, *(architecture.drops if architecture else ())]
+    if any(tensor.dtype in FP8_DTYPES for tensor in stored.values()):
+        patterns.append(quantization.ACTIVATION_SCALES)
+    is_dropped = matcher(patterns)
+    tensors: dict[str, TensorMeta] = {}
+    dropped = []
+    for name, tensor in stored.items():
+        standard = standard_name(name, architecture)
+        if is_dropped(standard):
+            dropped.append(tensor.name)
+        elif standard in tensors:
+            both = f"{quote(tensors[standard].name)} and {quote(tensor.name)}"
+            message = f"Two readings of {standard} are possible: {both}"
+            raise rules.BAD_INDEX.error(location, message)
+        else:
+            tensors[name if standard == name else standard] = tensor  # one string for both
+    return tensors, tuple(dropped)
+
+
+def output_dtype(architecture: Architecture, name: str, tensor: TensorMeta) -> str:
+    """The dtype in which a tensor is served: bfloat16, unless it needs float32 or is no float."""
+    if tensor.scale is None and tensor.dtype not in FLOAT_DTYPES:
+        return tensor.dtype
+    finer = tensor.dtype in FLOAT_DTYPES and tensor.dtype != "BF16"
+    return "F32" if finer and matcher(architecture.float32)(name) else "BF16"
+
+
+def vocabulary_tensors(architecture: Architecture, names: Iterable[str]) -> list[str]:
+    """Those of the names whose tensors have one row for each token."""
+    further = matcher(architecture.vocabulary_rows)
+    return [n for n in names if n in (architecture.embedding, architecture.head) or further(n)]
+
+
+def optional_tensors(config: Config, architecture: Architecture) -> dict[str, str]:
+    """Each tensor that a checkpoint may hold but the forward pass does not use, and what it is."""
+    groups = architecture.optional(config) if architecture.optional else {}
+    return {name: what for what, group in groups.items() for name in group}
