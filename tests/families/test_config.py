@@ -1,19 +1,32 @@
 import pytest
 import transformers
 
+from draftdock.families.keys import as_key
 from draftdock.families.registry import all_architectures
 from tests.support.checkpoints import config, edit_json, make_checkpoint, read_json, write_json
 
 SCALING = {"factor": 4.0}
 
 
-@pytest.mark.parametrize(
-    "architecture", [a for a in all_architectures() if a.inventory], ids=lambda a: a.model_types[0]
-)
+@pytest.mark.parametrize("architecture", all_architectures(), ids=lambda a: a.model_types[0])
 def test_defaults_are_those_of_transformers(architecture):
-    theirs = transformers.AutoConfig.for_model(architecture.model_types[0]).get_text_config()
-    assert {key: getattr(theirs, key) for key in architecture.defaults} == architecture.defaults
-    assert theirs.tie_word_embeddings == architecture.defaults.get("tie_word_embeddings", False)
+    inner = architecture.language_model
+    stated = {"text_config": {"model_type": inner.model_types[0]}} if inner else {}
+    stated |= {name: {} for name in architecture.sections if name}
+    whole = transformers.AutoConfig.for_model(architecture.model_types[0], **stated).to_dict()
+    text = whole.get("text_config", whole)
+    places = [(text, architecture.keys)]
+    places += [(whole.get(name, whole), keys) for name, keys in architecture.sections.items()]
+    for theirs, keys in places:
+        for name, declared in keys.items():
+            key = as_key(declared)
+            unsaved = name == "vision_use_head" or (name, theirs.get("use_sliding_window")) == (
+                "sliding_window",
+                False,
+            )
+            if key.default is not None and not unsaved:
+                assert theirs.get(name, theirs.get(key.alias)) == key.default, name
+    assert text["tie_word_embeddings"] == architecture.keys.get("tie_word_embeddings", False)
 
 
 @pytest.mark.parametrize(

@@ -62,8 +62,8 @@ def test_gemma_3_rows_give_the_published_parameter_counts(name, published):
 
 def test_each_row_is_about_the_size_in_its_name():
     vocabularies = {"qwen": 151_936, "gemm": 256_000, "mist": 32_000}
-    convertible = {a.name for a in all_architectures() if a.inventory}
-    for family in (f for f in all_families() if f.architecture in convertible):
+    dense = {a.name for a in all_architectures() if not a.experts}
+    for family in (f for f in all_families() if f.architecture in dense):
         rows = family.vocab_size or vocabularies[family.name[:4]]
         tied = parameters(family, rows) - rows * family.shapes.hidden_size
         assert 0.9 < tied / 1e9 / float(re.search(r"-([\d.]+)b", family.name)[1]) < 1.32, family
@@ -115,4 +115,4 @@ def test_families_lists_rows_and_architectures(cli, cli_json):
     listed = {
         each["name"]: each["convertible"] for each in cli_json("families").json["architectures"]
     }
-    assert (listed["gemma3"], listed["gemma4"]) == (True, False)
+    assert (listed["gemma3"], listed["gemma4"]) == (True, True)

@@ -46,7 +46,7 @@ _LLAMA4 = {
     "no_rope_layer_interval": 2,
     "attention_chunk_size": 16,
 }
-_UNIFIED = _SLIDING | {"global_head_dim": 16}
+_UNIFIED = _SLIDING | {"global_head_dim": 16, "pad_token_id": 0}
 _KEYS_AS_VALUES = {"attention_k_eq_v": True, "num_global_key_value_heads": 1}
 _GEMMA4 = _UNIFIED | {"hidden_size_per_layer_input": 0, "vocab_size_per_layer_input": TINY_VOCAB}
 _GEMMA4_EDGE = _GEMMA4 | {

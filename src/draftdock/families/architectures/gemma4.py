@@ -338,7 +338,13 @@ def _embedder(config: Config, medium: str, key: str) -> Inventory:
     return {f"model.embed_{medium}.embedding_projection.weight": shape}
 
 
+def _require_padding(config: Config) -> None:
+    if config.text.get("pad_token_id", 0) is None:
+        raise ConfigError("pad_token_id is null, but it stands in for image and audio tokens")
+
+
 def _towers(config: Config) -> Inventory:
+    _require_padding(config)
     tensors: Inventory = {}
     if config.raw.get("vision_config") is not None:
         tensors |= prefixed("model.vision_tower.", _vision_tower(config.sections["vision_config"]))
@@ -350,6 +356,7 @@ def _towers(config: Config) -> Inventory:
 
 
 def _unified_embedders(config: Config) -> Inventory:
+    _require_padding(config)
     tensors: Inventory = {}
     if config.raw.get("vision_config") is not None:
         vision = config.sections["vision_config"]
