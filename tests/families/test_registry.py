@@ -62,7 +62,9 @@ def test_gemma_3_rows_give_the_published_parameter_counts(name, published):
 
 def test_each_row_is_about_the_size_in_its_name():
     vocabularies = {"qwen": 151_936, "gemm": 256_000, "mist": 32_000}
-    dense = {a.name for a in all_architectures() if not a.experts}
+    dense = {a.name for a in all_architectures()} - {
+        a.name for a in all_architectures() if a.experts
+    }
     for family in (f for f in all_families() if f.architecture in dense):
         rows = family.vocab_size or vocabularies[family.name[:4]]
         tied = parameters(family, rows) - rows * family.shapes.hidden_size
