@@ -5,14 +5,14 @@ against itself with only the draft's stage swapped in, so that a disagreement ha
 """
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, replace
 
 from draftdock.findings.checks import Check, Skip
 from draftdock.findings.finding import DraftdockError, Finding, Rule
 from draftdock.findings.wording import quote, some
 from draftdock.tokenizer import canonical, probes
-from draftdock.tokenizer.mismatch import find_mismatch, shrink
+from draftdock.tokenizer.mismatch import find_mismatch, probe_texts, shrink
 from draftdock.tokenizer.runtime import Runner
 from draftdock.validators.pair.model import DETAIL_LIMIT, Pair, and_more
 from draftdock.validators.pair.side import Side
@@ -85,7 +85,7 @@ def _model_options(pair: Pair) -> Iterator[Finding]:
     if options.get("unk_token") in draft.vocab:
         options["unk_token"] = pair.sides[0].texts.get(draft.vocab[options["unk_token"]])
     changed = Runner(replace(target, model_options=options))
-    texts = _probe_texts(plain)
+    texts = probe_texts(plain)
     if keys == ["ignore_merges"]:
         # It acts only on a word that is a token, and matters only if merging would miss that token.
         missed = (changed if ours.get("ignore_merges") else plain).unreached()
@@ -116,7 +116,7 @@ def _splitting(pair: Pair) -> Iterator[Finding]:
         replace(target, normalizer=draft.normalizer, pre_tokenizer=draft.pre_tokenizer)
     )
     steps = [step for sides in differing.values() for side in sides for step in side]
-    mismatch = find_mismatch(plain, changed, _probe_texts(plain, probes.from_stages(steps)))
+    mismatch = find_mismatch(plain, changed, probe_texts(plain, probes.from_stages(steps)))
     if mismatch is None:
         yield UNPROVEN.finding(draft.path, f"The {what} differ, but no probe got other ids")
     elif side := _assumed_splitting(pair):
@@ -157,17 +157,6 @@ def _is_spacing(step: canonical.Stage) -> bool:
 def _encoding(pair: Pair) -> Iterator[Finding]:
     yield from _splitting(pair)
     yield from _model_options(pair)
-
-
-def _probe_texts(target: Runner, pointed: Iterable[str] = ()) -> Iterator[str]:
-    """Cheap and likely texts first; the later sets are made only if those find nothing."""
-    yield from probes.BUILT_IN
-    added = sorted(target.tokenizer.added.values(), key=lambda token: token.id)
-    yield from probes.around(token.content for token in added[:16])
-    yield from pointed
-    yield from probes.class_sequences()
-    yield from probes.from_vocabulary(target.texts(target.tokenizer.vocab.values()))
-    yield from probes.every_character()
 
 
 def _contrast(ours: list[canonical.Stage], theirs: list[canonical.Stage]) -> str:

@@ -10,7 +10,7 @@ from typing import Literal
 from draftdock.findings.wording import quote
 from draftdock.model.model import ModelTokens
 from draftdock.tokenizer.chat import Rendering, render_chats
-from draftdock.tokenizer.model import Tokenizer
+from draftdock.tokenizer.model import Tokenizer, is_placeholder
 from draftdock.tokenizer.stages import inserted_ids
 
 Role = Literal["bos", "stop", "turn", "text", "pad", "unk"]
@@ -25,14 +25,6 @@ ROLE_NAMES: Mapping[Role, str] = {
 }
 _NO_ROLES: frozenset[Role] = frozenset()
 _BRACKETED = re.compile(r"<.+>|\[.+\]", re.DOTALL)
-# The names that releases give to ids that are kept free, and that trainers give to padding.
-_PLACEHOLDER = re.compile(
-    r"[<\[][|｜]?(?:"
-    r"(?:\w*reserved\w*?|unused|control|special|extra(?:_id)?|dummy|pad|place\W?holder(?:\Wno)?)"
-    r"[\W_]?\d+|pad(?:_token)?"
-    r")[|｜]?[>\]]",
-    re.IGNORECASE,
-)
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,8 +110,3 @@ class Side:
         """A token with its roles, such as `"</s>" (a stop token, padding)`."""
         names = [name for role, name in ROLE_NAMES.items() if role in self.roles(id)]
         return self.show(id) + (f" ({', '.join(names) or 'unused'})" if id in self.texts else "")
-
-
-def is_placeholder(text: str) -> bool:
-    """Whether a token is named as a reserved or padding id is."""
-    return _PLACEHOLDER.fullmatch(text) is not None

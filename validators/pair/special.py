@@ -6,9 +6,10 @@ from collections.abc import Iterator, Sequence
 from draftdock.findings.checks import Check
 from draftdock.findings.finding import Finding, Rule, Severity
 from draftdock.findings.wording import count, some
+from draftdock.tokenizer.model import is_placeholder
 from draftdock.tokenizer.stages import inserted_ids
 from draftdock.validators.pair.model import DETAIL_LIMIT, Pair, and_more, vocabulary_rows
-from draftdock.validators.pair.side import Side, is_placeholder
+from draftdock.validators.pair.side import Side
 
 _RETUNE = "Fine-tune the draft with the target's tokenizer and chat template."
 _MEASURE = f"Measure the effect with `draftdock estimate`. If it is large: {_RETUNE.lower()}"

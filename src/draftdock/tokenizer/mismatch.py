@@ -1,9 +1,10 @@
 """Running two tokenizers to find a short text on which they disagree."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from draftdock.findings.wording import quote, some
+from draftdock.tokenizer import probes
 from draftdock.tokenizer.runtime import Runner
 
 
@@ -14,11 +15,15 @@ class Mismatch:
     draft_ids: list[int] | None
 
     def __str__(self) -> str:
-        target, draft = (
+        return self.describe("the target", "the draft")
+
+    def describe(self, first: str, second: str) -> str:
+        """The text and both its encodings, with these names for the two tokenizers."""
+        ours, theirs = (
             "a failure" if ids is None else f"[{some(ids, 12)}]"
             for ids in (self.target_ids, self.draft_ids)
         )
-        return f"{quote(self.text)} gives {target} in the target and {draft} in the draft"
+        return f"{quote(self.text)} gives {ours} in {first} and {theirs} in {second}"
 
 
 def find_mismatch(target: Runner, draft: Runner, texts: Iterable[str]) -> Mismatch | None:
@@ -47,3 +52,14 @@ def shrink(text: str, holds: Callable[[str], bool]) -> str:
                 start += width
         width //= 2
     return text
+
+
+def probe_texts(target: Runner, pointed: Iterable[str] = ()) -> Iterator[str]:
+    """Every probe, the cheap and likely ones first. `pointed` are the caller's own suspects."""
+    yield from probes.BUILT_IN
+    added = sorted(target.tokenizer.added.values(), key=lambda token: token.id)
+    yield from probes.around(token.content for token in added[:16])
+    yield from pointed
+    yield from probes.class_sequences()
+    yield from probes.from_vocabulary(target.texts(target.tokenizer.vocab.values()))
+    yield from probes.every_character()

@@ -1,6 +1,7 @@
 """What a tokenizer means, whichever files it was read from."""
 
 import json
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -10,6 +11,14 @@ from draftdock.findings.finding import Finding
 
 Stage = Mapping[str, Any]
 UNSTATED = -1  # the id of a token that a file names by its text alone
+# The names that releases give to ids that are kept free, and that trainers give to padding.
+_PLACEHOLDER = re.compile(
+    r"[<\[][|｜]?(?:"
+    r"(?:\w*reserved\w*?|unused|control|special|extra(?:_id)?|dummy|pad|place\W?holder(?:\Wno)?)"
+    r"[\W_]?\d+|pad(?:_token)?"
+    r")[|｜]?[>\]]",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
@@ -109,3 +118,8 @@ def assign_ids(vocab: Mapping[str, int], tokens: Iterable[AddedToken]) -> dict[i
             id, free = free, free + 1
         by_text[token.content] = token if token.id == id else replace(token, id=id)
     return {token.id: token for token in sorted(by_text.values(), key=lambda token: token.id)}
+
+
+def is_placeholder(text: str) -> bool:
+    """Whether a token is named as a reserved or padding id is."""
+    return _PLACEHOLDER.fullmatch(text) is not None
