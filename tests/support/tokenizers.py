@@ -10,6 +10,7 @@ TINY_SPECIALS = ["<|bos|>", "<|eos|>", "<|turn|>", "<|end_turn|>"] + [
 ]
 TINY_TEMPLATE = (
     "{{ bos_token }}{% for m in messages %}<|turn|>{{ m.role }}\n{{ m.content }}<|end_turn|>"
+    "{% if m.role == 'assistant' %}{{ eos_token }}{% endif %}"
     "{% endfor %}{% if add_generation_prompt %}<|turn|>assistant\n{% endif %}"
 )
 LLAMA3_TEMPLATE = (

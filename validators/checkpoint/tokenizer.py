@@ -1,6 +1,8 @@
 """Rules on one checkpoint's tokenizer."""
 
-from collections.abc import Iterator, Mapping
+import itertools
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
 from draftdock.findings.checks import Check, Skip
 from draftdock.findings.finding import DraftdockError, Finding, Rule, Severity
@@ -10,6 +12,7 @@ from draftdock.tokenizer import rules
 from draftdock.tokenizer.chat import CONVERSATIONS, Rendering, render_chats
 from draftdock.tokenizer.model import Tokenizer
 from draftdock.tokenizer.stages import inserted_ids
+from draftdock.validators.checkpoint import conversation
 from draftdock.weights.filenames import GENERATION_CONFIG, is_tokenizer_file
 
 NO_TOKENIZER = Rule(
@@ -43,7 +46,19 @@ FEW_TOKENS = Rule(
     "rows, the tokenizer is probably another model's.",
     fix="Use the tokenizer that the model was trained with (--tokenizer_path).",
 )
+GENERATION_ID_BEYOND = Rule(
+    "VOC023",
+    "warning",
+    "The ids in the generation settings have embedding rows",
+    why="Such settings were copied from another model. transformers fails when it forces or bans "
+    "an id beyond the vocabulary, and suppressing one has no effect.",
+    fix="Correct or remove the setting.",
+)
 
+_GENERATION_KEYS = (
+    *("suppress_tokens", "begin_suppress_tokens", "bad_words_ids", "sequence_bias"),
+    *("forced_bos_token_id", "forced_eos_token_id", "forced_decoder_ids", "force_words_ids"),
+)
 _ID_KEYS = {"bos_token_id": "BOS", "eos_token_id": "a stop token", "pad_token_id": "the pad token"}
 
 
@@ -144,27 +159,40 @@ def _align_hint(model: PartialModel) -> str:
     return f"Remove the token, or resize the embedding. A draft can take its target's: {align}"
 
 
-def _config_ids(model: PartialModel) -> Iterator[Finding]:
-    rows = _rows(model)
-    checkpoint = model.checkpoint
+def _ids_beyond(model: PartialModel, keys: Iterable[str]) -> Iterator[tuple[str, str, list[int]]]:
+    """Each config file and key that names ids without a row, with those ids."""
+    rows, checkpoint = _rows(model), model.checkpoint
     files = {checkpoint.store.path(GENERATION_CONFIG): [checkpoint.generation_config or {}]}
     if model.config:
         # Not `text`, whose defaults are for the released sizes and were never stated.
         nested = model.config.raw.get("text_config")
         files[checkpoint.config_path] = [model.config.raw, nested if type(nested) is dict else {}]
-    for path, sources in files.items():
-        for key in _ID_KEYS:
-            values = [source.get(key) for source in sources]
-            flat = [id for value in values for id in (value if type(value) is list else [value])]
-            if ids := sorted({id for id in flat if type(id) is int and id >= rows}):
-                added = model.tokenizer and all(id in model.tokenizer.added for id in ids)
-                yield CONFIG_ID_BEYOND.finding(
-                    path,
-                    f"{key} names id {some(ids)}, but the embedding has {count(rows, 'row')}",
-                    hint=_align_hint(model) if added else None,
-                    key=key,
-                    ids=ids[:100],
-                )
+    for (path, sources), key in itertools.product(files.items(), keys):
+        named = _whole_numbers([source.get(key) for source in sources])
+        if ids := sorted({id for id in named if id >= rows}):
+            yield path, key, ids
+
+
+def _whole_numbers(value: Any) -> Iterator[int]:
+    if type(value) is int:
+        yield value
+    elif type(value) is list:
+        for item in value:
+            yield from _whole_numbers(item)
+
+
+def _config_ids(model: PartialModel) -> Iterator[Finding]:
+    for path, key, ids in _ids_beyond(model, _ID_KEYS):
+        added = model.tokenizer and all(id in model.tokenizer.added for id in ids)
+        message = f"{key} names id {some(ids)}, but the embedding has {count(_rows(model), 'row')}"
+        hint = _align_hint(model) if added else None
+        yield CONFIG_ID_BEYOND.finding(path, message, hint=hint, key=key, ids=ids[:100])
+
+
+def _generation_ids(model: PartialModel) -> Iterator[Finding]:
+    for path, key, ids in _ids_beyond(model, _GENERATION_KEYS):
+        message = f"{key} names id {some(ids)}, but the embedding has {count(_rows(model), 'row')}"
+        yield GENERATION_ID_BEYOND.finding(path, message, key=key, ids=ids[:100])
 
 
 @needs_tokens
@@ -177,7 +205,7 @@ def _template_renders(model: ModelTokens) -> Iterator[Finding]:
         chats = render_chats(tokenizer)
     except DraftdockError as error:
         yield error.finding
-        raise Skip("the chat template's sandbox failed") from None
+        raise Skip("the chat template's sandbox failed", limits_verdict=True) from None
     failed = {name: chat for name, chat in chats.items() if chat.text is None}
     plain = [name for name in chats if not CONVERSATIONS[name]["tools"]]
     fatal = [chat for chat in failed.values() if chat.over_limit]
@@ -215,5 +243,7 @@ CHECKS: tuple[Check[PartialModel], ...] = (
     Check(_within_embedding, (BEYOND_EMBEDDING,)),
     Check(_fills_embedding, (FEW_TOKENS,)),
     Check(_config_ids, (CONFIG_ID_BEYOND,)),
+    Check(_generation_ids, (GENERATION_ID_BEYOND,)),
     Check(_template_renders, (rules.BAD_TEMPLATE, rules.NO_SANDBOX)),
+    *conversation.CHECKS,
 )

@@ -10,8 +10,9 @@ from draftdock.findings.wording import command, count
 from draftdock.model.manifest import Change, read_manifest
 from draftdock.model.model import PartialModel
 from draftdock.storage import is_remote
+from draftdock.tokenizer.model import is_placeholder
 from draftdock.tokenizer.rules import BAD_TEMPLATE
-from draftdock.validators.checkpoint import tokenizer
+from draftdock.validators.checkpoint import conversation, tokenizer
 from draftdock.validators.pair import engines, pipeline, special, vocabulary
 from draftdock.validators.pair.model import DETAIL_LIMIT, Pair, and_more, vocabulary_rows
 from draftdock.weights.filenames import MANIFEST
@@ -36,7 +37,12 @@ REFUSED = Rule(
 
 # A draft's own faults that go when it takes the target's tokenizer, ids and rows.
 CURED_IN_DRAFT = frozenset(
-    rule.code for rule in (tokenizer.BEYOND_EMBEDDING, tokenizer.CONFIG_ID_BEYOND, BAD_TEMPLATE)
+    rule.code
+    for rule in (
+        *(tokenizer.BEYOND_EMBEDDING, tokenizer.CONFIG_ID_BEYOND, tokenizer.GENERATION_ID_BEYOND),
+        BAD_TEMPLATE,
+        *(rule for check in conversation.CHECKS for rule in check.rules),
+    )
 )
 _REPAIRED_IN_PAIR = frozenset(
     rule.code
@@ -181,12 +187,19 @@ def _aligned_ids(pair: Pair) -> Iterator[Finding]:
     target, path = pair.sides[0], pair.draft.checkpoint.store.path(MANIFEST)
     for key, verb in ((RELABELLED, "relabelled"), (FILLED, "filled with the mean row")):
         lists = [ids for change in changes if isinstance(ids := change.details.get(key), list)]
-        used = sorted({id for ids in lists for id in ids if type(id) is int and target.purpose(id)})
-        if used:
+        recorded = {id for ids in lists for id in ids if type(id) is int}
+        # A token that only the target added was added to be used, whether or not it has a role.
+        named = {
+            id for id, token in target.tokenizer.added.items() if not is_placeholder(token.content)
+        }
+        if used := sorted(
+            id for id in recorded if target.purpose(id) or (key == FILLED and id in named)
+        ):
+            token = target.use(used[0]) if target.roles(used[0]) else target.show(used[0])
             yield ALIGNED_IDS.finding(
                 path,
                 f"The target uses {count(len(used), 'id')} that alignment {verb} in the draft, "
-                f"such as {used[0]}, {target.use(used[0])}",
+                f"such as {used[0]}, {token}",
                 ids=used[:DETAIL_LIMIT],
             )
     if adopted := [change.description for change in changes if change.kind == ADOPTION]:

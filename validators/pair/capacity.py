@@ -8,6 +8,7 @@ from draftdock.findings.checks import Check, Skip
 from draftdock.findings.finding import Finding, Rule, Severity
 from draftdock.findings.wording import parameters
 from draftdock.model.model import PartialModel
+from draftdock.validators.pair.engine_lengths import Length, stated_length
 from draftdock.validators.pair.model import Pair
 from draftdock.weights.tensors import FLOAT_DTYPES, FP8_DTYPES
 
@@ -65,35 +66,42 @@ _SAME_SIZE = 0.01  # padding rows or a bias do not make another size
 _EXPERT_COUNTS = ("num_local_experts", "num_experts", "n_routed_experts")
 
 
-def context_length(model: PartialModel) -> int | None:
+def context_length(model: PartialModel, derive: Length = stated_length) -> int | None:
     """The most tokens that the model's config allows, if it says."""
-    return model.config.context_length if model.config else None
+    return derive(model.config) if model.config else None
 
 
-def checks(served: int | None, source: str) -> tuple[Check[Pair], ...]:
-    """The checks for a served length, and the words that say where it came from."""
+def checks(
+    served: int | None, source: str, derive: Length = stated_length
+) -> tuple[Check[Pair], ...]:
+    """The checks for a served length. `source` says where it came from; `derive` is an engine's."""
     return (
-        Check(lambda pair: _context_known(pair, served), (CONTEXT_UNKNOWN,)),
-        Check(lambda pair: _covers(pair, "draft", served, source), (CONTEXT,)),
-        Check(lambda pair: _covers(pair, "target", served, source), (BEYOND_TARGET,)),
+        Check(lambda pair: _context_known(pair, served, derive), (CONTEXT_UNKNOWN,)),
+        Check(lambda pair: _covers(pair, "draft", served, source, derive), (CONTEXT,)),
+        Check(lambda pair: _covers(pair, "target", served, source, derive), (BEYOND_TARGET,)),
         Check(_size, (LARGER_DRAFT, CLOSE_SIZE, TINY_DRAFT)),
     )
 
 
-def _context_known(pair: Pair, served: int | None) -> Iterator[Finding]:
-    lengths = {"target": served, "draft": context_length(pair.draft)}
-    for name, model in pair.models:
-        if lengths[name] is None:
+def _context_known(pair: Pair, served: int | None, derive: Length) -> Iterator[Finding]:
+    lengths = {"target": served, "draft": context_length(pair.draft, derive)}
+    unknown = [(name, model) for name, model in pair.models if lengths[name] is None]
+    for name, model in unknown:
+        if model.config:
             yield CONTEXT_UNKNOWN.finding(
                 model.checkpoint.config_path,
                 f"The context lengths were not compared: the {name}'s is not known",
                 severity="warning" if pair.allow_unchecked else "error",
             )
+    if unknown:  # an unusable config has an error of its own, and may well state the length
+        raise Skip(f"the {unknown[0][0]}'s config could not be read", limits_verdict=True)
 
 
-def _covers(pair: Pair, name: str, served: int | None, source: str) -> Iterator[Finding]:
+def _covers(
+    pair: Pair, name: str, served: int | None, source: str, derive: Length
+) -> Iterator[Finding]:
     model = dict(pair.models)[name]
-    length = context_length(model)
+    length = context_length(model, derive)
     if served is None or length is None:
         raise Skip(f"it needs the {name}'s context and the served length")
     if length < served:

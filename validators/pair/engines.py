@@ -1,12 +1,18 @@
-"""What each open serving engine demands of a plain draft model, as its source had it in 2026."""
+"""What each open serving engine demands of a plain draft model.
+
+docs/validation.md names the versions. The tests run llama.cpp and transformers against this table.
+"""
 
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 
+from draftdock.families.engine_support import HEAD_IGNORED_BY_SGLANG, HEAD_REFUSED_BY_VLLM
 from draftdock.findings.finding import Finding, Rule
 from draftdock.findings.wording import count
 from draftdock.model.model import PartialModel
 from draftdock.tokenizer.stages import inserted_ids
-from draftdock.validators.pair.capacity import CONTEXT, context_length
+from draftdock.validators.pair import engine_lengths as lengths
+from draftdock.validators.pair.capacity import BEYOND_TARGET, CONTEXT, context_length
 from draftdock.validators.pair.model import Pair, vocabulary_rows
 from draftdock.validators.pair.side import Side
 from draftdock.validators.pair.vocabulary import ROWS
@@ -19,16 +25,35 @@ ENGINE_TOKENS = Rule(
     "same, such as two releases that name a reserved id differently.",
     fix="Use a draft that has the target's tokenizer, or another engine.",
 )
+ENGINE_HEAD = Rule(
+    "ARC013",
+    "error",
+    "The chosen engine loads the checkpoint's own output head",
+    why="Some engines' Gemma classes always use the embedding as the head. vLLM then fails on the "
+    "lm_head that convert writes. SGLang skips it, which loses a head that was trained apart.",
+    fix="Give this engine the original checkpoint, whose head is tied to its embedding.",
+)
+RULES = (ENGINE_TOKENS, ENGINE_HEAD)  # those that only an open engine decides
 
 _LLAMA_CPP_SIZE_TOLERANCE = 128
 _LLAMA_CPP_FIRST_COMPARED_ID = 5
 
-Requirement = Callable[[Pair, int | None], Iterator[Finding]]
-"""Given the pair and the served length, the engine's own reasons to refuse it."""
+
+@dataclass(frozen=True)
+class Engine:
+    # Given the pair and the served length, the engine's reasons to refuse it, and any warnings.
+    requirement: Callable[[Pair, int | None], Iterator[Finding]]
+    limit: lengths.Length = lengths.stated_length  # the longest that it lets a model serve
+    default: lengths.Length = lengths.stated_length  # what it serves unless told
 
 
 def _vllm(pair: Pair, served: int | None) -> Iterator[Finding]:
-    return _size(pair, "vLLM needs equal vocab_size")
+    """A shorter draft is no reason: vLLM lowers max_model_len to the draft's."""
+    yield from _size(pair, "vLLM needs equal vocab_size")
+    yield from _too_short(pair.target, BEYOND_TARGET, served, "vLLM", lengths.vllm_limit)
+    for name, model in _with_own_head(pair, HEAD_REFUSED_BY_VLLM):
+        message = f"vLLM cannot load the {name}: its class has no place for the stored lm_head"
+        yield ENGINE_HEAD.finding(model.location, message)
 
 
 def _transformers(pair: Pair, served: int | None) -> Iterator[Finding]:
@@ -38,10 +63,16 @@ def _transformers(pair: Pair, served: int | None) -> Iterator[Finding]:
 
 def _sglang(pair: Pair, served: int | None) -> Iterator[Finding]:
     yield from _size(pair, "SGLang needs equal vocabulary sizes")
-    length = context_length(pair.draft)
-    if served and length and length < served:
-        message = f"SGLang refuses a draft context of {length:,} tokens when serving {served:,}"
-        yield CONTEXT.finding(pair.draft.location, message)
+    for model, rule in ((pair.target, BEYOND_TARGET), (pair.draft, CONTEXT)):
+        yield from _too_short(model, rule, served, "SGLang", lengths.sglang_limit)
+    for name, model in _with_own_head(pair, HEAD_IGNORED_BY_SGLANG):
+        yield ENGINE_HEAD.finding(
+            model.location,
+            f"SGLang skips the {name}'s stored lm_head and uses the embedding in its place",
+            hint="None is needed if the head is a copy of the embedding, as convert makes for a "
+            "tied model. If it was trained apart, use another engine.",
+            severity="warning",
+        )
     if pair.comparable and pair.changed_ids:
         yield _other_texts(pair, list(pair.changed_ids), "SGLang needs identical vocabularies")
 
@@ -66,14 +97,41 @@ def _llama_cpp(pair: Pair, served: int | None) -> Iterator[Finding]:
 
 
 def _gguf_facts(side: Side) -> dict[str, object]:
-    """What a GGUF file made from this checkpoint would say of its tokenizer."""
+    """What llama.cpp compares of a GGUF file made from this checkpoint, besides the tokens.
+
+    Its converter reads the post-processor, then lets add_bos_token and add_eos_token overrule it.
+    """
     before, after = inserted_ids(side.tokenizer.post_processor)
     facts: dict[str, object] = {"tokenizer type": side.tokenizer.model_type}
-    for role, inserted in (("bos", before), ("eos", after)):
+    for role in ("bos", "eos"):
         ids = [side.named(role), *side.model.token_ids(f"{role}_token_id")]
-        facts[f"{role.upper()} id"] = next((id for id in ids if id is not None), "none")
-        facts[f"{role.upper()} insertion"] = "it on" if inserted else "it off"
+        if role == "eos":
+            ids, inserted = [*after[-1:], *ids], bool(after)
+        else:
+            inserted = before[:1] == (side.named(role),)
+        id = next((id for id in ids if id is not None), "unknown")
+        inserted = side.tokenizer.switches.get(f"add_{role}_token", inserted)
+        facts[f"inserted {role.upper()}"] = f"id {id}" if inserted else "none"
     return facts
+
+
+def _too_short(
+    model: PartialModel, rule: Rule, served: int | None, engine: str, derive: lengths.Length
+) -> Iterator[Finding]:
+    length = context_length(model, derive)
+    if served and length and length < served:
+        name = "draft" if rule is CONTEXT else "target"
+        message = f"{engine} refuses a {name} context of {length:,} tokens when serving {served:,}"
+        yield rule.finding(model.location, message, severity="error")
+
+
+def _with_own_head(pair: Pair, model_types: frozenset[str]) -> Iterator[tuple[str, PartialModel]]:
+    for name, model in pair.models:
+        concerned = model.config and model.config.model_type in model_types
+        if concerned and any(
+            tensor.name.endswith("lm_head.weight") for tensor in model.tensors.values()
+        ):
+            yield name, model
 
 
 def _vocab_size(model: PartialModel) -> int | None:
@@ -96,9 +154,9 @@ def _other_texts(pair: Pair, ids: list[int], demand: str) -> Finding:
     )
 
 
-REQUIREMENTS: Mapping[str, Requirement] = {
-    "vllm": _vllm,
-    "sglang": _sglang,
-    "llama.cpp": _llama_cpp,
-    "transformers": _transformers,
+OPEN_ENGINES: Mapping[str, Engine] = {
+    "vllm": Engine(_vllm, lengths.vllm_limit, lengths.vllm_default),
+    "sglang": Engine(_sglang, lengths.sglang_limit, lengths.sglang_limit),
+    "llama.cpp": Engine(_llama_cpp),
+    "transformers": Engine(_transformers),
 }

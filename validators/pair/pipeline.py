@@ -242,7 +242,7 @@ def _running(check: Callable[[Pair], Iterator[Finding]]) -> Callable[[Pair], Ite
         except DraftdockError as error:
             message = f"The tokenizers differ and could not be run: {error.finding.message}"
             yield NOT_COMPARED.finding(pair.sides[1].tokenizer.path, message)
-            raise Skip("a tokenizer could not be run") from None
+            raise Skip("a tokenizer could not be run", limits_verdict=True) from None
 
     return run
 

@@ -21,9 +21,10 @@ _RETRAIN = (
     "files over the draft's would only hide the difference."
 )
 RESTORE = (
-    "If the draft's tokenizer changed after training (transformers 5 rebuilds some on saving), "
-    "convert with --tokenizer_path and the one that it was trained with. Otherwise use a draft "
-    "that was trained with the target's."
+    "transformers 5 rebuilds some tokenizers on saving. If one side was converted with "
+    "--adapter_path, convert it again with --keep_base_pipeline --force; if it is a full "
+    "fine-tune, with --tokenizer_path and the tokenizer that it was trained with. Otherwise use a "
+    "draft that was trained with the target's."
 )
 
 NOT_COMPARED = Rule(

@@ -8,14 +8,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from draftdock.findings.checks import Outcome, Results, run_checks
+from draftdock.findings.checks import Check, Outcome, Results, run_checks
 from draftdock.findings.finding import Finding
 from draftdock.validators.pair import capacity, engines, vocabulary
 from draftdock.validators.pair.model import Pair
 from draftdock.validators.platform.layout import check_layout
 
 PLATFORM = "sambastack"
-ENGINES = (PLATFORM, *engines.REQUIREMENTS)
+ENGINES = (PLATFORM, *engines.OPEN_ENGINES)
 
 _PLATFORM_ONLY = frozenset(
     rule.code for rule in (vocabulary.ROWS, capacity.CONTEXT, capacity.LARGER_DRAFT)
@@ -33,11 +33,13 @@ class Judgement:
 
     @property
     def data(self) -> Mapping[str, Any]:
+        """The engine's entry in the JSON report. `compatible` is None where it is not known."""
         own = {finding.code for finding in self.refusals or ()}
         errors = [f for f in self.results.findings if f.severity == "error" and f.code not in own]
         errors = [*(self.refusals or ()), *errors]
+        only_unchecked = errors and all(finding.unchecked for finding in errors)
         return {
-            "compatible": not errors,
+            "compatible": None if only_unchecked else not errors,
             "reasons": [
                 f"{'Could not check: ' if f.unchecked else ''}{f.message} ({f.code})"
                 for f in errors
@@ -53,8 +55,8 @@ def for_platform(
     """Judge the pair for SambaStack: `common` with its layout, serving and capacity rules."""
     results = common + _layout(pair, required=True) + serving
     results += run_checks(capacity.checks(served_length, source), pair, "pair")
-    reason = "it counts only when sglang or llama.cpp decides the exit code"
-    results += Results((), (Outcome(engines.ENGINE_TOKENS, "pair", "skipped", reason),))
+    reason = "it counts only when another engine decides the exit code"
+    results += Results((), tuple(Outcome(r, "pair", "skipped", reason) for r in engines.RULES))
     return Judgement(results, served_length, source)
 
 
@@ -62,33 +64,35 @@ def for_open_engine(
     name: str, pair: Pair, common: Results, serving: Results, max_seq_len: int | None
 ) -> Judgement:
     """Judge the pair for an open engine, which SambaStack's layout and limits do not bind."""
-    served = max_seq_len or capacity.context_length(pair.target)
+    engine = engines.OPEN_ENGINES[name]
+    served = max_seq_len or capacity.context_length(pair.target, engine.default)
     source = "--max_seq_len" if max_seq_len else "the target's config"
-    refusals = tuple(engines.REQUIREMENTS[name](pair, served))
+    if served != (max_seq_len or capacity.context_length(pair.target)):
+        source += f", as {name} reads it"
+    own = tuple(engine.requirement(pair, served))
+    refusals = tuple(finding for finding in own if finding.severity == "error")
     refused = {finding.code for finding in refusals}
     results = common + _layout(pair, required=False)
-    results += run_checks(capacity.checks(served, source), pair, "pair")
-    findings = [
-        replace(f, severity="warning") if f.code in _PLATFORM_ONLY - refused else f
-        for f in results.findings
-    ]
+    results += run_checks(capacity.checks(served, source, engine.limit), pair, "pair")
+    findings = [_as_engine_sees(finding, refused) for finding in results.findings]
     # Our own finding on size or context says more than the engine's, so it stands for both.
-    findings += [f for f in refusals if f.code not in {found.code for found in results.findings}]
-    own = Outcome(engines.ENGINE_TOKENS, "pair", "passed")
-    if engines.ENGINE_TOKENS.code in refused:
-        own = replace(own, status="failed")
-    elif not pair.comparable:
-        own = replace(own, status="skipped", reason="it needs both tokenizers")
-    unused = [
-        replace(
-            outcome,
-            status="skipped",
-            reason=f"it counts only when {PLATFORM} decides the exit code",
-        )
-        for outcome in serving.outcomes
-    ]
-    outcomes = (*results.outcomes, own, *unused)
+    findings += [f for f in own if f.code not in {found.code for found in results.findings}]
+    decided = run_checks([Check(lambda _: own, engines.RULES)], pair, "pair").outcomes
+    if not pair.comparable:
+        decided = (_skipped(decided[0], "it needs both tokenizers"), *decided[1:])
+    reason = f"it counts only when {PLATFORM} decides the exit code"
+    outcomes = (*results.outcomes, *decided, *(_skipped(o, reason) for o in serving.outcomes))
     return Judgement(Results(tuple(findings), outcomes), served, source, refusals)
+
+
+def _as_engine_sees(finding: Finding, refused: set[str]) -> Finding:
+    if finding.code in refused:
+        return replace(finding, severity="error")
+    return replace(finding, severity="warning") if finding.code in _PLATFORM_ONLY else finding
+
+
+def _skipped(outcome: Outcome, reason: str) -> Outcome:
+    return Outcome(outcome.rule, outcome.scope, "skipped", reason)
 
 
 def _layout(pair: Pair, *, required: bool) -> Results:

@@ -37,13 +37,16 @@ ROWS_UNKNOWN = Rule(
 
 
 def _known(pair: Pair) -> Iterator[Finding]:
-    for name, model in pair.models:
-        if vocabulary_rows(model) is None:
+    unknown = [(name, model) for name, model in pair.models if vocabulary_rows(model) is None]
+    for name, model in unknown:
+        if model.config:
             yield ROWS_UNKNOWN.finding(
                 model.location,
                 f"The vocabulary sizes were not compared: the {name}'s is not known",
                 severity="warning" if pair.allow_unchecked else "error",
             )
+    if unknown:  # an unusable config has an error of its own, and may well state the size
+        raise Skip(f"the {unknown[0][0]}'s config could not be read", limits_verdict=True)
 
 
 def _sizes(pair: Pair) -> tuple[int, int]:

@@ -63,7 +63,9 @@ def with_tokens(
         if token.content not in known:
             unlisted.setdefault(token.content, token)
     added = assign_ids(base.vocab, [*listed, *stated, *unlisted.values()])
-    tokenizer = replace(base, added=added, roles=roles, settings=settings)
+    tokenizer = replace(
+        base, added=added, roles=roles, settings=settings, switches=configs.switches
+    )
     _check_free(tokenizer, known | set(unlisted))
     in_both = set(listed)
     findings = (

@@ -73,6 +73,7 @@ CONVERSATIONS: Mapping[str, Mapping[str, Any]] = {
     "system": _chat([_SYSTEM, _QUESTION]),
     "several turns": _chat(_TURNS),
     "spaces and reasoning": _chat(_UNTIDY),
+    "unanswered": _chat([_QUESTION], prompt=False),
     "finished": _chat(_TURNS[:2], prompt=False),
     "tools": _chat([_QUESTION], _TOOLS),
     "system and tools": _chat([_SYSTEM, _QUESTION], _TOOLS),

@@ -53,6 +53,8 @@ class Tokenizer:
     roles: Mapping[str, str] = field(default_factory=dict)  # "bos", "eos", "pad", "unk"... -> text
     chat_templates: Mapping[str, str] = field(default_factory=dict)  # "default" and named ones
     settings: Mapping[str, Any] = field(default_factory=dict)  # tokenizer_config.json's known rest
+    # add_bos_token and the like as the source states them, for engines that read them unresolved
+    switches: Mapping[str, bool] = field(default_factory=dict, compare=False)
     template_path: str = field(default="", compare=False)
     findings: tuple[Finding, ...] = field(default=(), compare=False)  # remarks made while reading
 

@@ -55,7 +55,9 @@ def test_a_damaged_tokenizer_is_not_also_called_missing(folder, name):
     (folder / name).write_text("version https://git-lfs.github.com/spec/v1")
     assert [finding.code for finding in open_model(str(folder)).findings] == ["CKP006"]
     assert found(folder) == set()
-    assert {o.status for o in results(folder).outcomes if o.rule.code != "VOC021"} == {"skipped"}
+    assert {
+        o.status for o in results(folder).outcomes if o.rule.code not in ("VOC021", "VOC023")
+    } == {"skipped"}
 
 
 def test_ordinary_tokens_beyond_the_embedding_are_not_for_alignment(tmp_path):
@@ -143,8 +145,9 @@ def test_a_config_id_needs_a_row(folder, name, key):
 )
 def test_a_template_that_fails_gives_its_error(folder, template, severity, words):
     configure(folder, chat_template=template)
-    assert (only(folder).code, only(folder).severity) == ("TOK054", severity)
-    assert words in only(folder).message
+    (finding,) = [finding for finding in results(folder).findings if finding.code == "TOK054"]
+    assert finding.severity == severity
+    assert words in finding.message
 
 
 def test_the_date_and_a_refused_system_turn_are_ordinary(folder):
@@ -183,3 +186,30 @@ def test_a_byte_order_mark_is_noted(folder):
     path = folder / "tokenizer.json"
     path.write_text(path.read_text(encoding="utf-8"), encoding="utf-8-sig")
     assert found(folder) == {("TOK058", "info")}
+
+
+@pytest.mark.parametrize(
+    ("key", "shape"),
+    [
+        ("suppress_tokens", lambda id: [5, id]),
+        ("begin_suppress_tokens", lambda id: [id]),
+        ("forced_eos_token_id", lambda id: id),
+        ("bad_words_ids", lambda id: [[5], [6, id]]),
+        ("sequence_bias", lambda id: [[[id], -1000.0]]),
+    ],
+)
+def test_a_generation_setting_beyond_the_vocabulary_is_a_warning(folder, key, shape):
+    write_json(folder / "generation_config.json", {key: shape(TINY_VOCAB - 1)})
+    assert found(folder) == set()
+    write_json(folder / "generation_config.json", {key: shape(TINY_VOCAB)})
+    assert found(folder) == {("VOC023", "warning")}
+    assert only(folder).details == {"key": key, "ids": [TINY_VOCAB]}
+
+
+@pytest.mark.parametrize("damaged", [False, True])
+def test_a_tokenizer_that_does_not_load_is_among_the_checks(cli_json, folder, damaged):
+    if damaged:
+        edit_json(folder / "tokenizer.json", normalizer={"type": "Unheard"})
+    checks = cli_json("inspect", folder).json["checks"]
+    statuses = [check["status"] for check in checks if check["code"] == "TOK051"]
+    assert statuses == ["failed" if damaged else "passed"]

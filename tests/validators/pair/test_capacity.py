@@ -66,3 +66,8 @@ def test_a_mixture_of_experts_costs_only_its_active_parameters(validate, draft):
     assert "active parameters" in finding["message"]
     target.config["num_experts_per_tok"] = 8
     assert "ARC021" not in pair_codes(validate(target, draft, "--allow_unchecked"))
+
+
+def test_an_unusable_config_is_reported_once(validate, target):
+    result = validate(target, tiny_draft(hidden_act="sillu"))
+    assert (result.exit_code, result.codes()) == (1, {"CKP014"})

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support.checkpoints import tensor_shapes
-from tests.support.pairs import pair_flags, tiny_draft
+from tests.support.pairs import pair_flags, tiny_draft, tiny_target
 
 ALL = {"sambastack", "vllm", "sglang", "llama.cpp", "transformers"}
 
@@ -26,7 +26,8 @@ CASES = {
         lambda draft: draft.rename("<|reserved_special_token_3|>", "<|spare|>"),
         {"sglang", "llama.cpp"},
     ),
-    "other EOS": (lambda draft: draft.settings.update(eos_token="<|end_turn|>"), {"llama.cpp"}),
+    "other EOS": (lambda draft: draft.settings.update(eos_token="<|end_turn|>"), set()),
+    "BOS not inserted": (lambda draft: draft.tokenizer.update(post_processor=None), {"llama.cpp"}),
     "merges": (lambda draft: draft.merges.reverse(), ALL),
     "damage": (lose_a_tensor, ALL),
 }
@@ -61,3 +62,59 @@ def test_an_engines_own_demand_is_a_finding(validate, target, draft):
     result = validate(target, draft, "--engine", "sglang")
     assert result.codes() == {"TOK040"}
     assert all(word in result.finding("TOK040")["text"] for word in ("SGLang", "319", "<|spare|>"))
+
+
+def test_an_architecture_that_was_not_checked_is_unknown_and_not_refused(validate, target):
+    draft = tiny_draft(model_type="other", architectures=["OtherForCausalLM"])
+    assert {e["compatible"] for e in validate(target, draft).json["engines"].values()} == {None}
+    draft.merges.reverse()
+    assert {e["compatible"] for e in validate(target, draft).json["engines"].values()} == {False}
+
+
+LINEAR = {"rope_scaling": {"rope_type": "linear", "factor": 2.0}}
+YARN = {"rope_scaling": {"rope_type": "yarn", "factor": 2, "original_max_position_embeddings": 512}}
+
+
+@pytest.mark.parametrize(
+    ("keys", "vllm", "sglang"),
+    [
+        ({}, 1024, 1024),
+        (LINEAR, 2048, 2048),
+        ({"rope_scaling": {"type": "dynamic", "factor": 4.0}}, 4096, 4096),
+        ({"rope_parameters": LINEAR["rope_scaling"]}, 2048, 2048),
+        (YARN, 1024, 1024),
+        ({"max_sequence_length": 4000}, 1024, 4000),
+        ({"model_max_length": 3000}, 3000, 3000),
+    ],
+)
+def test_each_engine_derives_the_length_in_its_own_way(validate, draft, keys, vllm, sglang):
+    target = tiny_target(max_position_embeddings=1024, **keys)
+    for engine, length in (("vllm", vllm), ("sglang", sglang)):
+        assert validate(target, draft, "--engine", engine).json["served_length"]["tokens"] == length
+
+
+def test_a_rope_factor_lengthens_the_draft_for_sglang_but_not_for_the_platform(validate, target):
+    engines = validate(target, tiny_draft(max_position_embeddings=1024, **LINEAR)).json["engines"]
+    assert [name for name in engines if not engines[name]["compatible"]] == ["sambastack"]
+    engines = validate(target, tiny_draft(max_position_embeddings=1024, **YARN)).json["engines"]
+    assert engines["sglang"]["codes"] == ["ARC010"]
+
+
+def test_vllm_and_sglang_refuse_a_length_beyond_the_targets(validate, target):
+    draft = tiny_draft(max_position_embeddings=4096)
+    result = validate(target, draft, "--max_seq_len", 2049, "--engine", "vllm")
+    engines = result.json["engines"]
+    assert {name for name in engines if not engines[name]["compatible"]} == {"vllm", "sglang"}
+    assert (result.exit_code, result.codes()) == (1, {"ARC011"})
+
+
+@pytest.mark.parametrize("tied", [True, False])
+def test_vllm_refuses_and_sglang_skips_a_gemma_2s_own_head(validate, target, tied):
+    draft = tiny_draft(model_type="gemma2", architectures=["Gemma2ForCausalLM"], head_dim=8)
+    draft.config["tie_word_embeddings"] = tied
+    norms = [f"{n}.{at}_feedforward_layernorm" for n in (0, 1) for at in ("pre", "post")]
+    extra = {f"model.layers.{name}.weight": (32,) for name in norms}
+    draft.options["shapes"] = tensor_shapes(draft.config) | extra
+    result = validate(target, draft, "--engine", "sglang")
+    assert result.json["engines"]["vllm"]["codes"] == ([] if tied else ["ARC013"])
+    assert (result.exit_code, "ARC013" in result.codes("warning")) == (0, not tied)

@@ -198,7 +198,7 @@ HARMFUL = {
     "long words cut": Harm(
         "TOK007", "error", "", expression(GPT2_SPLIT.replace(r"\p{L}+", r"\p{L}{1,40}"))
     ),
-    "BOS and stop reversed": Harm("TOK010", "error", "l", reverse_bos_and_stop),
+    "BOS and stop reversed": Harm("TOK010", "error", "", reverse_bos_and_stop),
     "stop id made a marker": Harm("TOK010", "error", "sl", stop_id_as_marker),
     "markers exchanged": Harm(
         "TOK011", "error", "sl", lambda d: d.exchange("<|im_start|>", "<|im_end|>")
@@ -219,7 +219,7 @@ HARMFUL = {
     "suffix made an added token": Harm(
         "TOK015", "warning", "", lambda d: d.add("ing", special=False, id=d.vocab["ing"])
     ),
-    "a base model's stop token": Harm("TOK020", "warning", "l", base_model_stop),
+    "a base model's stop token": Harm("TOK020", "warning", "", base_model_stop),
     "a stop token more": Harm("TOK020", "warning", "", configured(eos_token_id=[2, 0])),
     "BOS inserted": Harm("TOK021", "warning", "l", framed("<|im_start|>", "A")),
     "EOS appended": Harm("TOK021", "warning", "l", framed("A", "<|im_end|>")),

@@ -140,3 +140,4 @@ def test_smollm2_base_with_instruct_passes_and_warns_of_the_stop_tokens(validate
     result = validate(smollm2("360M-Instruct"), smollm2("135M"))
     assert (result.exit_code, pair_codes(result)) == (0, {"TOK020", "TOK023"})
     assert result.finding("TOK020")["details"] == {"target": [2], "draft": [0]}
+    assert own_checks(result) == set()

@@ -52,7 +52,7 @@ def test_a_turn_marker_may_be_a_stop_token_on_one_side(validate, target):
 def test_one_token_may_be_both_bos_and_stop(validate, target, draft):
     draft.settings["eos_token"] = "<|bos|>"
     draft.config["eos_token_id"] = 312
-    assert pair_codes(validate(target, draft)) == {"TOK020"}
+    assert pair_codes(validate(target, draft)) == {"TOK020", "TOK023"}  # the template writes it
 
 
 def test_configs_that_reverse_bos_and_stop_are_an_error(validate, target):
