@@ -76,7 +76,10 @@ def speculates(target, draft):
             reply = httpx.post(
                 f"{server.url}/completion", json=request, timeout=120, trust_env=False
             )
-            if reply.raise_for_status().json()["timings"].get("draft_n"):
+            if reply.is_server_error:  # a random draft proposes its padding rows too
+                assert "invalid token" in server.log.read_text(errors="replace")
+                return True
+            if reply.json()["timings"].get("draft_n"):
                 return True
         assert "vocabs are not compatible" in server.log.read_text(errors="replace")
         return False
