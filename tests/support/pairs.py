@@ -176,7 +176,7 @@ _QWEN_SHAPES = {
 }
 
 
-def qwen(family, **more):
+def qwen(family, base=False, **more):
     """A Qwen's true shapes. Its tokenizer is a stand-in with the real one's counts and roles."""
     *shapes, rows, context = _QWEN_SHAPES[family]
     third = family.startswith("qwen3")
@@ -196,7 +196,9 @@ def qwen(family, **more):
             ["<tool_response>", "</tool_response>", "<think>", "</think>"], False
         )
     eos = "<|im_end|>" if third else "<|endoftext|>"
-    return stand_in(settings | more, 151643, added, template=_CHATML, eos=eos, pad="<|endoftext|>")
+    files = stand_in(settings | more, 151643, added, template=_CHATML, eos=eos, pad="<|endoftext|>")
+    files.generation = None if base else {"eos_token_id": [151645, 151643]}
+    return files
 
 
 def pair_flags(target, draft):

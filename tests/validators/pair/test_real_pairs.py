@@ -52,7 +52,9 @@ def test_llama_3_2_with_the_deepseek_distillation_passes_with_warnings(validate)
         eos_token="<｜end▁of▁sentence｜>",
         pad_token="<｜end▁of▁sentence｜>",
         chat_template="{{ bos_token }}{% for m in messages %}"
-        "{{ '<｜User｜>' if m.role == 'user' else '<｜Assistant｜>' }}{{ m.content }}{% endfor %}",
+        "{{ '<｜User｜>' if m.role == 'user' else '<｜Assistant｜>' }}{{ m.content }}"
+        "{{ eos_token if m.role == 'assistant' }}{% endfor %}"
+        "{{ '<｜Assistant｜>' if add_generation_prompt }}",
     )
     result = validate(target, llama3_files(llama3("1b")))
     assert (result.exit_code, pair_codes(result)) == (0, {"TOK012", "TOK014", "TOK023"})
@@ -71,8 +73,8 @@ def test_qwen_2_5_sizes_differ_in_padding_which_only_llama_cpp_takes(validate):
 
 
 def test_qwen_2_5_with_qwen_3_warns_of_the_four_tokens_that_vllm_misses(validate):
-    result = validate(qwen("qwen3-8b"), qwen("qwen2.5-1.5b"))
-    assert (result.exit_code, pair_codes(result)) == (0, {"TOK013", "TOK020"})
+    result = validate(qwen("qwen3-8b"), qwen("qwen2.5-1.5b", base=True))
+    assert (result.exit_code, pair_codes(result)) == (0, {"TOK013", "TOK020", "TOK062"})
     assert result.finding("TOK013")["details"]["ids"] == [151665, 151666, 151667, 151668]
     assert own_checks(result) == {"sglang", "llama.cpp"}
 
