@@ -8,6 +8,7 @@ from junitparser import JUnitXml
 from markdown_it import MarkdownIt
 from sarif_pydantic import Sarif
 
+from draftdock.commands.explain import all_rules
 from draftdock.findings.checks import Outcome
 from draftdock.findings.finding import Finding, Rule
 from draftdock.findings.report import Policy, Report
@@ -168,3 +169,23 @@ def test_markup_comes_back_as_the_same_text(token):
     assert annotations(report)[0][2] == message
     assert [t.content for t in markdown(report) if t.type == "fence"] == [message + "\n"]
     assert message in render_report(report, "text")
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_every_rule_s_finding_reaches_every_format(format):
+    findings = [
+        rule.finding(f"place-{code}", f"message-{code}", hint=f"hint-{code}")
+        for code, rule in all_rules().items()
+    ]
+    for policy in (Policy(), Policy(True), Policy(ignore=frozenset(all_rules()))):
+        output = render_report(Report("x", tuple(findings), policy=policy), format)
+        for part in ("place-", "message-", "hint-", "(?<!-)"):
+            assert set(re.findall(part + r"([A-Z]{3}\d{3})", output)) == set(all_rules())
+
+
+def test_sarif_describes_the_rule_of_a_finding_that_no_check_lists():
+    findings = tuple(rule.finding("", "wrong") for rule in all_rules().values())
+    described = {
+        r.id: r.full_description.text for r in sarif(Report("x", findings)).tool.driver.rules
+    }
+    assert described == {code: rule.why for code, rule in all_rules().items()}

@@ -2,25 +2,17 @@
 
 import contextlib
 import logging
-import os
 import sys
 import threading
 import time
 from collections.abc import Iterator
 from typing import Any
 
+from draftdock.cli.streams import say
 from draftdock.findings.wording import size
 from draftdock.system.progress import Progress, no_progress
 
 _LOG_EVERY_SECONDS = 10.0
-
-
-def say(line: str) -> None:
-    """Write a line to standard error. A log that nobody reads any more does not stop the work."""
-    try:
-        print(line, file=sys.stderr, flush=True)
-    except OSError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
 
 
 def show_progress(label: str, unit: str = "bytes") -> contextlib.AbstractContextManager[Progress]:
@@ -51,8 +43,8 @@ def _lines(label: str, unit: str) -> Progress:
         nonlocal first, shown_at, shown
         with lock:
             now = time.monotonic()
-            if first is None:
-                first, shown_at = (now, done), now
+            if first is None or done == 0:  # one callback may serve several jobs in turn
+                first, shown_at, shown = (now, done), now, -1
             too_soon = done < total and now - shown_at < _LOG_EVERY_SECONDS
             if done <= first[1] or done == shown or too_soon:
                 return

@@ -1,7 +1,9 @@
 """What every reporting command shares: its flags, its failures, its output and its exit code."""
 
 import contextlib
+import errno
 import functools
+import io
 import logging
 import os
 import signal
@@ -14,7 +16,7 @@ from typing import Any, NoReturn
 
 import click
 
-from draftdock.cli.progress import say
+from draftdock.cli.streams import fill_closed_descriptors, say, write_output
 from draftdock.findings import rules
 from draftdock.findings.finding import DraftdockError
 from draftdock.findings.report import Policy, Report
@@ -44,6 +46,7 @@ def reports(*, findings: bool = True, plain: Plain | None = None) -> Decorator:
         @functools.wraps(function)
         def callback(format: str, report: Destinations, **arguments: Any) -> None:
             context = click.get_current_context()
+            fill_closed_descriptors()
             quiet, verbose = arguments.pop("quiet"), arguments.pop("verbose")
             if findings:
                 arguments["policy"] = Policy(arguments.pop("strict"), arguments.pop("ignore"))
@@ -52,9 +55,10 @@ def reports(*, findings: bool = True, plain: Plain | None = None) -> Decorator:
             logger.addHandler(handler)
             context.call_on_close(lambda: logger.removeHandler(handler))
             result, code = _attempt(_name(context), lambda: function(**arguments))
-            written = _write_files(result, report, verbose)
-            _print(written, format, "quiet" if quiet else "verbose" if verbose else "normal", plain)
-            context.exit(code if code > 2 or written is result else 2)
+            written = _write_files(result, report, _paths(arguments.values()), verbose)
+            verbosity: text.Verbosity = "quiet" if quiet else "verbose" if verbose else "normal"
+            delivered = _print(written, format, verbosity, plain) and written is result
+            context.exit(code if code > 2 or delivered else 2)
 
         for option in reversed(_options(formats) + (_POLICY_OPTIONS if findings else [])):
             option(callback)
@@ -133,6 +137,9 @@ def _attempt(name: str, work: Callable[[], Report]) -> tuple[Report, int]:
     except click.ClickException:
         raise
     except Exception as error:
+        if isinstance(error, MemoryError) or getattr(error, "errno", None) == errno.ENOMEM:
+            message = "Memory ran out" + (f": {error}" if str(error) else "")
+            return Report(name, (rules.OUT_OF_MEMORY.finding("", message),)), 2
         if os.environ.get("DRAFTDOCK_DEBUG"):
             raise
         message = f"Unexpected {type(error).__name__}: {error}"
@@ -149,32 +156,39 @@ class _StandardError(logging.Handler):
         say(safe(record.getMessage()))
 
 
-def _write_files(report: Report, destinations: Destinations, verbose: bool = False) -> Report:
+def _paths(values: Iterable[object]) -> list[str]:
+    """Every argument that may name a checkpoint, among whose files no report is written."""
+    flat = [item for value in values for item in (value if isinstance(value, tuple) else [value])]
+    return [os.fspath(item) for item in flat if isinstance(item, str | Path)]
+
+
+def _write_files(
+    report: Report, destinations: Destinations, inputs: Sequence[str], verbose: bool = False
+) -> Report:
     """Write each `--report`. Returns the report, with a finding for each file that failed."""
     result = report
     for format, path in destinations:
         try:
             rendered = render_report(report, format, verbose=verbose)
-            write_result(path, rendered.encode(errors="backslashreplace"))
+            write_result(path, rendered.encode(errors="backslashreplace"), inputs)
         except DraftdockError as error:
             result = replace(result, findings=result.findings + error.findings)
     return result
 
 
-def _print(report: Report, format: str, verbosity: text.Verbosity, plain: Plain | None) -> None:
+def _print(report: Report, format: str, verbosity: text.Verbosity, plain: Plain | None) -> bool:
+    """Write the report to standard output. Returns whether that worked."""
     if format != "text":
         output = render_report(report, format)
     elif plain and report.verdict == "pass":
         output = hide(plain(report))
     else:
-        colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
+        colour = bool(sys.stdout) and sys.stdout.isatty() and not os.environ.get("NO_COLOR")
         output = text.render(report, verbosity, colour=colour)
-    encoding = sys.stdout.encoding or "utf-8"
-    try:
-        sys.stdout.write(output.encode(encoding, "backslashreplace").decode(encoding))
-        sys.stdout.flush()
-    except BrokenPipeError:  # `| head` must not change the exit code
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    if cause := write_output(output):
+        message = f"Writing to standard output failed: {cause}"
+        say(f"error {rules.CANNOT_WRITE.code}  {message}\n  fix: {rules.CANNOT_WRITE.fix}")
+    return not cause
 
 
 def report_usage_error(error: click.ClickException, arguments: Sequence[str]) -> int:
@@ -182,10 +196,14 @@ def report_usage_error(error: click.ClickException, arguments: Sequence[str]) ->
     context = getattr(error, "ctx", None)
     name = _name(context) if context else next(iter(arguments), "")
     report = Report(name, (rules.USAGE.finding("", error.format_message()),))
-    _write_files(report, _destinations(_values(arguments, "--report"), FORMATS))
+    fill_closed_descriptors()
+    inputs = [word.partition("=")[2] if word.startswith("--") else word for word in arguments]
+    _write_files(report, _destinations(_values(arguments, "--report"), FORMATS), inputs)
     if (format := ["text", *_values(arguments, "--format")][-1]) in FORMATS[1:]:
         _print(report, format, "normal", None)
-    error.show()
+    error.show(shown := io.StringIO())
+    for line in shown.getvalue().splitlines():
+        say(safe(line))
     return 2
 
 

@@ -36,6 +36,7 @@ class Rule:
     why: str
     fix: str
     unchecked: bool = False
+    problem: str = ""  # what is wrong when it does not: the heading of an explanation
 
     def finding(
         self,
@@ -65,3 +66,11 @@ class DraftdockError(Exception):
         super().__init__(f"{finding.code} {finding.subject}: {finding.message}")
         self.finding = finding
         self.findings = (finding, *more)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Pickle would call the class with the message. This restores any subclass's fields.
+        return _restore, (type(self), self.args), vars(self)
+
+
+def _restore(kind: type[DraftdockError], arguments: tuple[Any, ...]) -> DraftdockError:
+    return kind.__new__(kind, *arguments)

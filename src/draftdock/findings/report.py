@@ -13,13 +13,17 @@ EXIT_CODES: Mapping[Verdict, int] = {"pass": 0, "fail": 1, "error": 2}
 
 @dataclass(frozen=True)
 class Policy:
-    """Which findings count against the verdict: `--strict` and `--ignore`."""
+    """Which findings count against the verdict: `--strict` and `--ignore`.
+
+    `ignore` is a collection of codes, or a string with one code or a list with commas.
+    """
 
     strict: bool = False
     ignore: frozenset[str] = frozenset()
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "ignore", frozenset(code.upper() for code in self.ignore))
+        listed = self.ignore if isinstance(self.ignore, str) else ",".join(self.ignore)
+        object.__setattr__(self, "ignore", frozenset(listed.replace(",", " ").upper().split()))
 
     def ignores(self, finding: Finding) -> bool:
         """Whether `--ignore` lifts the finding. "Could not check" is never a pass."""

@@ -43,6 +43,15 @@ INTERNAL = Rule(
     fix="Run again with DRAFTDOCK_DEBUG=1 to get the traceback, and report it.",
     unchecked=True,
 )
+OUT_OF_MEMORY = Rule(
+    "RUN006",
+    "error",
+    "There is enough memory",
+    why="The machine, the container or a ulimit refused the memory that the work needed.",
+    fix="Allow the process more memory or stop other programs; for convert, lower --workers.",
+    unchecked=True,
+    problem="Memory ran out",
+)
 
 PATH_MISSING = Rule(
     "CKP001",

@@ -5,6 +5,7 @@ from typing import Any
 from urllib.parse import quote
 
 from draftdock import __version__
+from draftdock.commands.explain import all_rules
 from draftdock.findings.finding import Finding, Rule
 from draftdock.findings.report import Report
 from draftdock.findings.secrets import hide
@@ -17,8 +18,9 @@ _LEVELS = {"error": "error", "warning": "warning", "info": "note"}
 
 def render(report: Report) -> str:
     """The report as a log of one run."""
-    rules = {finding.code: {"id": finding.code} for finding in report.findings}
-    rules |= {check.rule.code: _rule(check.rule) for check in report.checks}
+    rules = {check.rule.code: _rule(check.rule) for check in report.checks}
+    for code in {finding.code for finding in report.findings} - rules.keys():
+        rules[code] = _rule(all_rules()[code]) if code in all_rules() else {"id": code}
     codes = sorted(rules)
     driver = {"name": "draftdock", "version": __version__, "rules": [rules[c] for c in codes]}
     failures = [
@@ -44,7 +46,7 @@ def render(report: Report) -> str:
 def _rule(rule: Rule) -> dict[str, Any]:
     return {
         "id": rule.code,
-        "shortDescription": {"text": rule.title},
+        "shortDescription": {"text": rule.problem or rule.title},
         "fullDescription": {"text": rule.why},
         "help": {"text": rule.fix},
         "defaultConfiguration": {"level": _LEVELS[rule.severity]},
