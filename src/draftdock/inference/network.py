@@ -13,7 +13,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from draftdock.findings.finding import DraftdockError
+from draftdock.findings.finding import DraftdockError, Rule
 from draftdock.findings.rules import EXTRA_MISSING
 from draftdock.findings.wording import count, shorten, some
 from draftdock.inference.rules import CANNOT_RUN, NO_MEMORY, WEIGHTS_DO_NOT_FIT
@@ -53,7 +53,7 @@ def require_extra() -> None:
 
 
 @contextlib.contextmanager
-def running(subject: str) -> Iterator[None]:
+def running(subject: str, no_memory: Rule = NO_MEMORY) -> Iterator[None]:
     """Keep transformers' logs and bars off the terminal, and turn its failures into findings."""
     import torch
     from transformers.utils import logging
@@ -71,7 +71,7 @@ def running(subject: str) -> Iterator[None]:
     except Exception as error:  # configs are untrusted, and can make it raise anything
         words = shorten(" ".join(str(error).split()), 300)
         if isinstance(error, MemoryError | torch.OutOfMemoryError) or "allocate memory" in words:
-            raise NO_MEMORY.error(subject, f"Memory ran out: {words}") from None
+            raise no_memory.error(subject, f"Memory ran out: {words}") from None
         message = f"transformers cannot run the model: {type(error).__name__}: {words}"
         raise CANNOT_RUN.error(subject, message) from error
     finally:
@@ -140,15 +140,30 @@ def load(
 
     kind = getattr(torch, dtype)
     with running(model.location):
+        tensors = read_tensors(model, device, kind, progress)
+        return from_tensors(model.location, spec, tensors, device, kind)
+
+
+def from_tensors(
+    location: str,
+    spec: NetworkSpec,
+    tensors: Mapping[str, Any],
+    device: str,
+    dtype: Any,
+    **more: Any,
+) -> Any:
+    """Have transformers place the tensors. Raises if any is missing, misshapen or left over."""
+    with running(location):
         network, loading = spec.model_class.from_pretrained(
             None,
             config=spec.config,
-            state_dict=read_tensors(model, device, kind, progress),
-            dtype=kind,
+            state_dict=tensors,
+            dtype=dtype,
             device_map={"": device},
             use_kernels=False,  # kernels are code from the hub
             ignore_mismatched_sizes=True,  # so that they are listed below
             output_loading_info=True,
+            **more,
         )
     unused = [name for name in loading["unexpected_keys"] if not name.startswith(_IMAGE_PARTS)]
     problems = {
@@ -159,5 +174,5 @@ def load(
     for problem, names in problems.items():
         if names:
             listed = f"{count(len(names), 'tensor')}: {some(sorted(names))}"
-            raise WEIGHTS_DO_NOT_FIT.error(model.location, f"The checkpoint {problem} {listed}")
+            raise WEIGHTS_DO_NOT_FIT.error(location, f"The checkpoint {problem} {listed}")
     return network

@@ -9,7 +9,7 @@ from draftdock.model.model import PartialModel
 from draftdock.storage.base import Store
 from draftdock.storage.local import LocalStore
 from draftdock.system.progress import Progress
-from draftdock.weights.tensors import FLOAT_DTYPES, FP8_DTYPES
+from draftdock.weights.tensors import FLOAT_DTYPES, TensorMeta
 from draftdock.weights.values import as_matrix, read_float32, row_ranges
 
 if TYPE_CHECKING:
@@ -22,8 +22,7 @@ _CHUNK_ELEMENTS = 4 << 20
 def check_loadable(model: PartialModel) -> None:
     """Refuse weights whose stored values are not, or do not lead to, the real ones."""
     for name, tensor in model.tensors.items():
-        scaled = tensor.dtype in FP8_DTYPES and tensor.scale is not None
-        if not (scaled or tensor.dtype in FLOAT_DTYPES or tensor.dtype in _BUFFER_DTYPES):
+        if not (tensor.scale or tensor.dtype in FLOAT_DTYPES or tensor.dtype in _BUFFER_DTYPES):
             raise CANNOT_RUN.error(
                 model.checkpoint.store.path(tensor.file),
                 f"{name} is quantised as {tensor.dtype}, which cannot be expanded",
@@ -32,14 +31,19 @@ def check_loadable(model: PartialModel) -> None:
             )
 
 
+def weights_of(model: PartialModel) -> dict[str, TensorMeta]:
+    """The model's tensors, without the masks and positions that a network computes itself."""
+    return {name: meta for name, meta in model.tensors.items() if meta.dtype not in _BUFFER_DTYPES}
+
+
 def read_tensors(
     model: PartialModel, device: str, dtype: "torch.dtype", progress: Progress
 ) -> dict[str, "torch.Tensor"]:
     """Read every weight, in chunks, so that nothing but the result takes much memory."""
     import torch
 
-    store = _nearest_copy(model)
-    weights = {n: meta for n, meta in model.tensors.items() if meta.dtype not in _BUFFER_DTYPES}
+    store = nearest_copy(model)
+    weights = weights_of(model)
     tensors = {}
     done, total = 0, sum(meta.size for meta in weights.values())
     progress(done, total)
@@ -54,7 +58,7 @@ def read_tensors(
     return tensors
 
 
-def _nearest_copy(model: PartialModel) -> Store:
+def nearest_copy(model: PartialModel) -> Store:
     """The hub's local cache if it holds this very commit's weights, else the store itself."""
     store = model.checkpoint.store
     if not (repository := re.fullmatch(r"hf://([^/@]+/[^/@]+)(@[^/]+)?", store.location)):

@@ -1,0 +1,1 @@
+"""Running transformers' own modules on weights that stay in their store until they are needed."""

@@ -1,0 +1,154 @@
+"""From a checkpoint to a transformers model whose every parameter is a `StreamedWeight`."""
+
+import contextlib
+import copy
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+
+from draftdock.findings.finding import DraftdockError
+from draftdock.findings.rules import OUT_OF_MEMORY
+from draftdock.inference.network import NetworkSpec, from_tensors, network_spec, running
+from draftdock.inference.rules import CANNOT_RUN
+from draftdock.inference.streaming.deferred import Deferred
+from draftdock.inference.streaming.sources import Source, library_sources, own_sources
+from draftdock.inference.streaming.weight import Reader, StreamedWeight
+from draftdock.inference.tensors import check_loadable, nearest_copy, weights_of
+from draftdock.model.model import PartialModel
+from draftdock.weights.tensors import FLOAT_DTYPES
+
+
+@dataclass(frozen=True)
+class StreamedNetwork:
+    """A model that computes in float32, and holds none of its weights."""
+
+    location: str
+    module: Any  # transformers' own
+    reader: Reader
+    read_by: str  # whose understanding of the files this is: "transformers" or "draftdock"
+    stored_bytes: int
+
+    @property
+    def config(self) -> Any:
+        """The language model's config, as transformers understands it."""
+        return self.module.config.get_text_config()
+
+    @property
+    def layers(self) -> torch.nn.ModuleList:
+        """The decoder's layers."""
+        modules = self.module.get_decoder().modules()
+        lists = [module for module in modules if isinstance(module, torch.nn.ModuleList)]
+        if not lists:
+            raise CANNOT_RUN.error(self.location, "The model has no list of layers to step through")
+        return max(lists, key=lambda found: sum(p.numel() for p in found.parameters()))
+
+    @property
+    def rows(self) -> int:
+        """The size of the vocabulary."""
+        return len(self.module.get_input_embeddings().weight)
+
+    def working(self) -> contextlib.AbstractContextManager[None]:
+        """The context for any work on the module: its failures become findings."""
+        return running(self.location, OUT_OF_MEMORY)
+
+
+def best_device() -> str:
+    """A GPU if there is one, else the CPU."""
+    if torch.cuda.is_available():
+        return "cuda:0"
+    return "mps" if torch.backends.mps.is_available() else "cpu"
+
+
+def open_network(
+    model: PartialModel,
+    device: str | None = None,
+    *,
+    as_stored: bool = False,
+    attention: str | None = None,
+) -> StreamedNetwork:
+    """Build the checkpoint's network without reading a weight.
+
+    With `as_stored`, transformers gets the tensors under their stored names and in their stored
+    layout wherever it understands those, so that a fault in draftdock's reading shows.
+    """
+    check_loadable(model)
+    spec, reader = network_spec(model), Reader(torch.device(device or best_device()))
+    store, loaded, read_by = nearest_copy(model), None, "transformers"
+    if as_stored:
+        with contextlib.suppress(DraftdockError):
+            loaded = _load_as_stored(model, spec)
+    if loaded is None:
+        loaded, read_by = _load(model, spec, own_sources(store, weights_of(model))), "draftdock"
+    with running(model.location, OUT_OF_MEMORY):
+        module = _with_streamed_weights(loaded, spec, reader, attention)
+    stored_bytes = sum(tensor.size for tensor in model.tensors.values())
+    return StreamedNetwork(model.location, module, reader, read_by, stored_bytes)
+
+
+def _load(
+    model: PartialModel, spec: NetworkSpec, sources: Mapping[str, Source], **options: Any
+) -> Any:
+    tensors = {name: Deferred(source) for name, source in sources.items()}
+    return from_tensors(model.location, spec, tensors, "meta", torch.float32, **options)
+
+
+def _load_as_stored(model: PartialModel, spec: NetworkSpec) -> Any:
+    """None for native formats, and for quantised ones other than FP8 in whole blocks."""
+    import transformers
+
+    stored, options = model.checkpoint.weights, {}
+    tensors = {name: meta for name, meta in stored.tensors.items() if name not in model.dropped}
+    if scaled := [tensor for tensor in model.tensors.values() if tensor.scale]:
+        # transformers infers the block from the shapes, which misplaces a partial one.
+        sizes = [pair for t in scaled for pair in zip(t.shape[-2:], t.scale_block, strict=True)]
+        if any(length % block for length, block in sizes) or scaled[0].dtype != "F8_E4M3":
+            return None
+        options["quantization_config"] = transformers.FineGrainedFP8Config(dequantize=True)
+    if stored.native:
+        return None
+    tensors = {n: t for n, t in tensors.items() if t.dtype in (*FLOAT_DTYPES, "F8_E4M3")}
+    store = nearest_copy(model)
+    mappable = stored.format == "safetensors" or all(map(_in_zip_file, tensors.values()))
+    if store.folder and mappable:
+        return _load(model, spec, library_sources(store.folder, tensors), **options)
+    return _load(model, spec, own_sources(store, tensors), **options)
+
+
+def _in_zip_file(tensor: Any) -> bool:
+    """Only PyTorch's zip format can be mapped, and only it records checksums."""
+    return bool(tensor.extents[0].storage and tensor.extents[0].storage.crc32)
+
+
+def _with_streamed_weights(
+    loaded: Any, spec: NetworkSpec, reader: Reader, attention: str | None
+) -> Any:
+    """A second model, since the one on the meta device lacks computed buffers such as RoPE's."""
+    from accelerate import init_empty_weights  # type: ignore[import-untyped]
+
+    with init_empty_weights(include_buffers=False):
+        module = spec.model_class._from_config(
+            copy.deepcopy(spec.config),
+            dtype=torch.float32,
+            attn_implementation=attention,
+            experts_implementation="eager",  # the one that takes experts one at a time
+        )
+    streamed: dict[int, torch.nn.Parameter] = {}  # tied weights stay one parameter
+    for name, tensor in loaded.state_dict(keep_vars=True).items():
+        parent, _, own = name.rpartition(".")
+        owner = module.get_submodule(parent)
+        if not isinstance(tensor, Deferred):
+            continue  # transformers does not need it from the checkpoint
+        source = tensor.source
+        source = replace(source, dtype=torch.float32) if tensor.is_floating_point() else source
+        if own in owner._buffers:
+            owner._buffers[own] = StreamedWeight([source], reader)
+        else:
+            weight = torch.nn.Parameter(StreamedWeight([source], reader), requires_grad=False)
+            owner._parameters[own] = streamed.setdefault(id(tensor), weight)
+    for owner in module.modules():
+        owner._buffers.update(
+            {n: b.to(reader.device) for n, b in owner.named_buffers(recurse=False)}
+        )
+    return module.eval()
