@@ -22,7 +22,8 @@ class Deferred(torch.Tensor):
 
     @staticmethod
     def __new__(cls: type["Deferred"], source: Source) -> "Deferred":
-        tensor = cls._make_wrapper_subclass(cls, source.shape, dtype=source.dtype, device="meta")
+        meta = torch.device("meta")
+        tensor = cls._make_wrapper_subclass(cls, source.shape, dtype=source.dtype, device=meta)
         tensor.source = source
         return tensor
 
@@ -54,7 +55,7 @@ def _result(op: Any, args: Any, kwargs: Any, blank: torch.Tensor, index: int) ->
     def by_range(start: int, stop: int) -> Any:
         return op(*tree_map_only(Deferred, lambda t: t.source.read(start, stop), args), **kwargs)
 
-    def at_once(start: int, stop: int) -> torch.Tensor:
+    def at_once(start: int, stop: int) -> Any:
         whole = tree_map_only(Deferred, lambda t: t.source.whole().contiguous(), args)
         values: torch.Tensor = tree_leaves(op(*whole, **kwargs))[index]
         return torch.atleast_1d(values)[start:stop]

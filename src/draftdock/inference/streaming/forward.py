@@ -9,14 +9,24 @@ import functools
 import inspect
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import torch
-from greenlet import getcurrent, greenlet
+from greenlet import getcurrent, greenlet  # type: ignore[import-untyped]
 from torch.utils._pytree import tree_leaves
 
 from draftdock.inference.rules import CANNOT_RUN
 from draftdock.inference.streaming.loading import StreamedNetwork
+
+
+class Part(NamedTuple):
+    """A stage of the forward pass. The head includes the last norm."""
+
+    kind: Literal["embedding", "layer", "head"]
+    layer: int | None = None
+
+    def __str__(self) -> str:
+        return f"layer {self.layer}" if self.kind == "layer" else f"the {self.kind}"
 
 
 @dataclass(frozen=True)
@@ -49,6 +59,7 @@ class ForwardPass:
     ids: torch.Tensor
     positions: torch.Tensor | None = None
     final: torch.Tensor = field(init=False)  # the head's input, once `advance` has given None
+    not_finite: Part | None = None  # where NaN or Inf first appeared
     _last: Step = field(init=False)
 
     def __post_init__(self) -> None:
@@ -64,6 +75,8 @@ class ForwardPass:
             reached = self._paused.switch()
         if isinstance(reached, Step):
             self._last = reached
+            self._watch(reached.input, Part("embedding"))
+            self._watch(reached.output, Part("layer", reached.index))
             return reached
         self.final = reached
         return None
@@ -74,7 +87,7 @@ class ForwardPass:
             self._paused.throw()
 
     def rerun(self, step: Step, hidden: torch.Tensor, like: Step) -> torch.Tensor:
-        """The output of a step's layer for other hidden states, which came from the pass of `like`."""
+        """The output of a step's layer for hidden states that came from the step `like`."""
         kwargs = dict(step.kwargs)
         for name, value in kwargs.items():
             if isinstance(value, Mapping):  # keys and values that earlier layers left for this one
@@ -105,6 +118,10 @@ class ForwardPass:
             logits: torch.Tensor = module(input_ids=one_token, use_cache=False).logits[0]
         return logits
 
+    def _watch(self, values: torch.Tensor, part: Part) -> None:
+        if not self.not_finite and not values.isfinite().all():
+            self.not_finite = part
+
     @contextlib.contextmanager
     def _working(self) -> Iterator[None]:
         with self.network.working(), torch.no_grad():
@@ -114,7 +131,7 @@ class ForwardPass:
         hidden = args[0] if args else kwargs.pop("hidden_states")
         result = type(layer).forward(layer, hidden.clone(), *args[1:], **kwargs)
         step = Step(self._layers.index(layer), layer, hidden, args[1:], kwargs, result)
-        getcurrent().parent.switch(step)  # type: ignore[union-attr]
+        getcurrent().parent.switch(step)
         return result
 
     def _to_head(self) -> torch.Tensor:

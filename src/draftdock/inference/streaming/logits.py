@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import torch
 
+from draftdock.inference.answers.memory import free_bytes
 from draftdock.inference.network import network_spec
 from draftdock.inference.streaming.forward import ForwardPass
 from draftdock.inference.streaming.loading import StreamedNetwork, open_network
 from draftdock.model.model import PartialModel
-from draftdock.system.cgroups import memory_headroom
 from draftdock.system.progress import Progress, no_progress
 
 BATCH_TOKENS = 1024  # that go through a layer together, padding included
@@ -74,9 +74,7 @@ def stream_logits(
 
 def spare_bytes() -> int:
     """The memory that weights may be kept in, to be used again: a third of what is free."""
-    import psutil  # type: ignore[import-untyped]
-
-    return int(min([psutil.virtual_memory().available, *memory_headroom()])) // 3
+    return free_bytes("cpu") // 3
 
 
 def padded(sequences: Sequence[Sequence[int]]) -> torch.Tensor:

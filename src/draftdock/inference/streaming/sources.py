@@ -63,11 +63,11 @@ def library_sources(folder: Path, tensors: Mapping[str, TensorMeta]) -> dict[str
 
 
 class _MappedFile:
-    """The file in use. It is mapped afresh now and then, as pages that were read count as memory."""
+    """The file in use. It is mapped afresh now and then, as pages once read count as memory."""
 
     def __init__(self, folder: Path) -> None:
         self._folder, self._name, self._bytes_read = folder, "", 0
-        self._tensor: Callable[[str], Any] = {}.__getitem__
+        self._tensor: Callable[[str], Any] = lambda name: None
 
     def read(self, tensor: TensorMeta, start: int, stop: int) -> torch.Tensor:
         import safetensors
@@ -77,7 +77,7 @@ class _MappedFile:
             if tensor.extents[0].storage:
                 self._tensor = torch.load(path, "cpu", weights_only=True, mmap=True).__getitem__
             else:
-                self._tensor = safetensors.safe_open(path, "pt").get_tensor  # type: ignore[no-untyped-call,unused-ignore]
+                self._tensor = safetensors.safe_open(path, "pt").get_tensor
             self._name, self._bytes_read = tensor.file, 0
         values: torch.Tensor = torch.atleast_1d(self._tensor(tensor.name))[start:stop].detach()
         self._bytes_read += values.nbytes
