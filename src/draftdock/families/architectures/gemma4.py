@@ -125,12 +125,12 @@ _UNIFIED_SECTIONS: dict[str, Settings] = {
 _CLIPS = ("input_min", "input_max", "output_min", "output_max")
 
 
-def _layer_types(text: Settings) -> list[str]:
+def layer_types(text: Settings) -> list[str]:
     """transformers makes the last layer a full one, whatever is stated."""
     return [*(stated_layer_types(text) or every_nth_full(text, 6))[:-1], FULL]
 
 
-def _heads_by_type(config: Config) -> dict[str, tuple[int, int]]:
+def heads_by_type(config: Config) -> dict[str, tuple[int, int]]:
     """The KV heads and head size of each kind of layer, from either spelling."""
     text, (*_, heads, kv_heads, head_dim) = config.text, config.dense
     global_heads = text["attention_k_eq_v"] and text.get("num_global_key_value_heads")
@@ -174,7 +174,7 @@ def _first_sharing_layer(config: Config) -> int:
 
 def _attention(config: Config, kind: str) -> tuple[Inventory, Inventory]:
     """A layer's tensors for queries and output, and those for keys and values."""
-    kv_heads, head_dim = _heads_by_type(config)[kind]
+    kv_heads, head_dim = heads_by_type(config)[kind]
     weights = attention(
         config.dense.hidden_size, config.dense.num_attention_heads, kv_heads, head_dim
     )
@@ -252,7 +252,7 @@ def _unused_keys_and_values(config: Config) -> dict[str, Inventory]:
 
 def _portable_keys(config: Config) -> dict[str, Any]:
     """RoPE has one spelling here. The full layers' sizes have two, and engines read the makers'."""
-    text, sizes = config.text, _heads_by_type(config)
+    text, sizes = config.text, heads_by_type(config)
     if "rope_scaling" in text:  # transformers would put it in the place of rope_parameters
         raise ConfigError("rope_scaling is not a key of this model; use rope_parameters")
     stated = dict(zip((FULL, SLIDING), rope_by_layer_type(text), strict=True))
@@ -378,7 +378,7 @@ _UNIFIED = Architecture(
     classes=("Gemma4UnifiedForCausalLM",),
     keys=_UNIFIED_KEYS,
     layer_kinds=(FULL, SLIDING),
-    layer_types=_layer_types,
+    layer_types=layer_types,
     portable_keys=_portable_keys,
     inventory=_inventory,
     optional=_unused_keys_and_values,
