@@ -5,7 +5,7 @@ from dataclasses import replace
 from draftdock.findings.checks import Check, Results, run_checks
 from draftdock.model.model import PartialModel
 from draftdock.system.progress import Progress, no_progress
-from draftdock.validators.checkpoint import family, files, inventory
+from draftdock.validators.checkpoint import config, family, files, inventory
 from draftdock.validators.checkpoint.contents import check_contents
 
 
@@ -43,5 +43,6 @@ def check_weights(model: PartialModel, scope: str, *, allow_unchecked: bool = Fa
         *family.CHECKS,
         Check(lambda model: family.inventory_known(model, allow_unchecked), (family.NO_INVENTORY,)),
         *inventory.CHECKS,
+        *config.CHECKS,
     )
     return run_checks(checks, model, scope)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from draftdock.families.base import Architecture, Family
-from draftdock.families.registry import declared_classes
+from draftdock.families.registry import declared_classes, family_differences
 from draftdock.findings.checks import Check, Skip
 from draftdock.findings.finding import Finding, Rule
 from draftdock.findings.wording import quote
@@ -43,15 +43,12 @@ def _named_family(model: PartialModel) -> Iterator[Finding]:
         return
     if model.config is None:
         raise Skip("the config could not be read")
-    actual, shapes = architecture_name(model), model.config.shapes
+    actual = architecture_name(model)
     wanted = named.name if isinstance(named, Architecture) else named.architecture
     if wanted != actual:
         difference = f"its architecture is {actual}, not {wanted}"
-    elif isinstance(named, Family) and shapes is None:
-        difference = "its config does not give the shapes"
-    elif isinstance(named, Family) and shapes and shapes != named.shapes:
-        pairs = zip(shapes._fields, shapes, named.shapes, strict=True)
-        difference = ", ".join(f"{key} is {has}, not {of}" for key, has, of in pairs if has != of)
+    elif isinstance(named, Family) and (sizes := family_differences(named, model.config)):
+        difference = ", ".join(sizes)
     else:
         return
     match = model.family.name if model.family else None
@@ -83,6 +80,8 @@ def inventory_known(model: PartialModel, allow_unchecked: bool) -> Iterator[Find
     """The finding for an architecture whose tensors cannot be checked."""
     if model.config is None:
         raise Skip("the config could not be read")
+    if model.config_only:
+        raise Skip("there are no weights to check")
     if model.expected is None:
         reason = model.architecture.declined if model.architecture else ""
         yield NO_INVENTORY.finding(

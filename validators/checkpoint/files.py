@@ -19,6 +19,14 @@ _WEIGHT_FILE_RULES = (
     rules.UNSAFE,
     rules.OVER_LIMIT,
 )
+CONFIG_ONLY = Rule(
+    "CKP016",
+    "warning",
+    "The target's weights were given",
+    why="A target that the platform supplies may be given as its config and tokenizer alone. Its "
+    "tensors, embedding rows and layout are then taken on trust.",
+    fix="Nothing, if this is the platform's own target. A custom one needs its weights.",
+)
 _TOKENIZER_RULES = (BAD_TOKENIZER, UNKNOWN_PIPELINE)
 
 
@@ -40,6 +48,15 @@ def _tokenizer_files(model: PartialModel) -> Iterator[Finding]:
         raise Skip("no tokenizer could be read")
 
 
+def _weights_given(model: PartialModel) -> Iterator[Finding]:
+    if model.config_only:
+        message = (
+            "Only the config and the tokenizer were checked. With no weight files, the tensors, "
+            "the embedding rows and the layout were not"
+        )
+        yield CONFIG_ONLY.finding(model.location, message)
+
+
 def _met(model: PartialModel, *wanted: Rule) -> list[Finding]:
     codes = {rule.code for rule in wanted}
     return [finding for finding in model.findings if finding.code in codes]
@@ -55,5 +72,6 @@ CHECKS = (
     Check(_side_files, _SIDE_FILE_RULES),
     Check(_weight_files, _WEIGHT_FILE_RULES),
     Check(_tokenizer_files, _TOKENIZER_RULES),
+    Check(_weights_given, (CONFIG_ONLY,)),
     Check(_config, (rules.BAD_CONFIG,)),
 )

@@ -72,10 +72,9 @@ _LISTED = 50  # names in a finding's details
 
 def unsupported_format(model: PartialModel) -> Iterator[Finding]:
     """The finding for what is no whole model in floats. A private layout may be anything."""
-    if model.architecture and model.architecture.private_layout:
+    if model.architecture and model.architecture.private_layout and model.expected is None:
         return
-    formats = {(file.metadata or {}).get("format", "") for file in model.checkpoint.weights.files}
-    if kind := unsupported_kind(model.checkpoint.config or {}, model.tensors, formats):
+    if kind := unsupported_kind(model.checkpoint.config or {}, model.tensors):
         message = f"The checkpoint is {kind[0]}"
         yield rules.UNSUPPORTED_FORMAT.finding(model.location, message, hint=kind[1])
 

@@ -11,7 +11,7 @@ from draftdock.findings.finding import DraftdockError, Finding
 from draftdock.findings.report import DEFAULT_POLICY, Policy, Report
 from draftdock.findings.wording import command
 from draftdock.model.description import describe, one_line
-from draftdock.model.loading import open_model
+from draftdock.model.loading import accept_without_weights, open_model
 from draftdock.serving.families import extra_families
 from draftdock.serving.listing import served_length
 from draftdock.serving.load import load_serving
@@ -133,7 +133,7 @@ def _open(
             problems += error.findings
     if problems:
         raise DraftdockError(*problems)
-    return Pair(models[0], models[1], allow_unchecked)
+    return Pair(accept_without_weights(models[0]), models[1], allow_unchecked)
 
 
 def _summary(pair: Pair, chosen: Judgement) -> Iterator[str]:

@@ -22,12 +22,16 @@ def describe(model: PartialModel) -> dict[str, Any]:
         "path": model.location,
         "architecture": architecture_name(model),
         "family": model.family.name if model.family else None,
+        "inventory_from": model.architecture.origin
+        if model.architecture and model.expected
+        else None,
         "format": weights.format,
         "shards": len(weights.names),
         "tensors": len(weights.tensors),
         "bytes": sum(store.files[name].size for name in weights.names if name in store.files),
         "dtypes": dict(Counter(tensor.dtype for tensor in model.tensors.values())),
         "parameters": model.parameters,
+        "active_parameters": model.parameter_counts.active if model.parameter_counts else None,
         "shapes": config.shapes._asdict() if config and config.shapes else None,
         "vocab_size": config.vocab_size if config else None,
         "embedding_rows": model.embedding_rows,
@@ -43,8 +47,12 @@ def one_line(model: PartialModel) -> str:
     if model.parameters:
         untied = " once untied" if model.config and model.config.tied and model.expected else ""
         parts.append(f"{wording.parameters(model.parameters)} parameters{untied}")
+    if (counts := model.parameter_counts) and counts.sparse and counts.active:
+        parts.append(f"{wording.parameters(counts.active)} active")
     if model.config and model.config.vocab_size:
         parts.append(f"vocabulary {model.config.vocab_size:,}")
     if model.config and model.config.context_length:
         parts.append(f"context {model.config.context_length:,}")
+    if model.architecture and model.architecture.origin != "built in" and model.expected:
+        parts.append(f"tensors as {model.architecture.origin} defines them")
     return ", ".join(parts)

@@ -2,24 +2,21 @@
 
 import contextlib
 import os
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from draftdock.families import quantization, registry, releases
+from draftdock.families import registry, releases
 from draftdock.families.base import ConfigError, Family
 from draftdock.families.config import check_token_ids, read_config
-from draftdock.families.names import standard_name
-from draftdock.families.rope import portable_keys
+from draftdock.families.names import unwrapped
+from draftdock.families.standard import standard_tensors
 from draftdock.findings import rules
 from draftdock.findings.finding import DraftdockError, Finding
-from draftdock.findings.wording import quote
 from draftdock.model import native
 from draftdock.model.checkpoint import read_checkpoint
 from draftdock.model.model import PartialModel, most_complete
 from draftdock.storage import Location, Store, open_store
-from draftdock.weights.filenames import GENERATION_CONFIG, NATIVE_PARAMS
-from draftdock.weights.tensors import FP8_DTYPES, TensorMeta
+from draftdock.weights.filenames import GENERATION_CONFIG, NATIVE_PARAMS, WEIGHT_SUFFIXES
 
 
 def open_model(
@@ -69,13 +66,13 @@ def open_weights(
                 findings += notes
 
     if raw is not None:
-        model = replace(model, architecture=registry.find_architecture(raw))
         with _collecting_findings(findings, raw_path):
+            model = _with_architecture(model, raw)
             model = _with_config(model, raw, extra_families)
     with _collecting_findings(findings, checkpoint.store.path(GENERATION_CONFIG)):
         check_token_ids(checkpoint.generation_config or {})
     with _collecting_findings(findings, raw_path):
-        model = _with_standard_tensors(model, raw or {})
+        model = _with_standard_tensors(model)
     return most_complete(replace(model, findings=tuple(findings)))
 
 
@@ -98,6 +95,20 @@ def with_tokenizer(model: PartialModel, tokenizer_path: Location | None = None) 
     return most_complete(replace(model, findings=tuple(findings)))
 
 
+def accept_without_weights(model: PartialModel) -> PartialModel:
+    """Take a folder that has a config and no weight file at all as a description, not as damage."""
+    checkpoint = model.checkpoint
+    store = checkpoint.store
+    unread = [name for name in store.files if name.endswith((*WEIGHT_SUFFIXES, ".gguf"))]
+    if model.config is None or unread or store.listing.dangling:
+        return model
+    absences = {rules.NOT_A_CHECKPOINT.code, rules.SHARD_MISSING.code}
+    if any("subfolders" in finding.details for finding in model.findings):
+        return model
+    findings = tuple(finding for finding in model.findings if finding.code not in absences)
+    return replace(model, findings=findings, config_only=True)
+
+
 @contextlib.contextmanager
 def _collecting_findings(findings: list[Finding], config_path: str) -> Iterator[None]:
     """Turn damage into findings and go on, so that one run names every problem."""
@@ -111,6 +122,16 @@ def _collecting_findings(findings: list[Finding], config_path: str) -> Iterator[
         findings.extend(error.findings)
 
 
+def _with_architecture(model: PartialModel, raw: Mapping[str, object]) -> PartialModel:
+    """A built-in architecture or a plug-in's; failing those, one derived from transformers."""
+    architecture = registry.find_architecture(raw)
+    if architecture is None and model.tensors and not model.checkpoint.weights.native:
+        from draftdock.families.derived import derive
+
+        architecture = derive(raw, {unwrapped(n): t.shape for n, t in model.tensors.items()})
+    return replace(model, architecture=architecture)
+
+
 def _with_config(
     model: PartialModel, raw: Mapping[str, object], extra: Sequence[Family]
 ) -> PartialModel:
@@ -118,42 +139,24 @@ def _with_config(
     config = read_config(raw, architecture)
     if architecture is None:
         return replace(model, config=config)
-    expected = None
-    if architecture.inventory:
-        portable_keys(config, architecture)  # only to have a conflict reported
-        expected = architecture.inventory(config)
-        if model.checkpoint.params:
-            releases.compare_with_params(config, architecture, model.checkpoint.params)
+    expected = architecture.inventory(config) if architecture.inventory else None
+    if architecture.derived_from:  # some classes ignore the key
+        config = replace(config, tied=architecture.defaults["tie_word_embeddings"])
+    elif model.checkpoint.params and architecture.name in native.NATIVE_ARCHITECTURES:
+        releases.compare_with_params(config, architecture, model.checkpoint.params)
     family = registry.find_family(architecture, config, extra)
     return replace(model, config=config, family=family, expected=expected)
 
 
-def _with_standard_tensors(model: PartialModel, raw: Mapping[str, object]) -> PartialModel:
+def _with_standard_tensors(model: PartialModel) -> PartialModel:
     architecture, config = model.architecture, model.config
-    drops = list(architecture.drops) if architecture else []
-    stored = dict(model.tensors)
+    stored, drops = dict(model.tensors), []
     if model.checkpoint.weights.native:
         drops.append(native.NATIVE_BUFFERS)
         if architecture and architecture.name in native.NATIVE_ARCHITECTURES and config:
-            if config.dense.head_dim % 2:
-                raise ConfigError("the head size is odd, which RoPE cannot be")
             stored = native.with_rotary_order(stored, config.dense.head_dim)
         elif model.expected:
             raise ConfigError("the model type is not one that the native formats hold")
-    if any(tensor.dtype in FP8_DTYPES for tensor in stored.values()):
-        drops.append(quantization.ACTIVATION_SCALES)
-    is_dropped = re.compile("|".join(drops) or "(?!)").search
-
-    tensors: dict[str, TensorMeta] = {}
-    dropped = []
-    for name, tensor in stored.items():
-        standard = standard_name(name, architecture)
-        if is_dropped(standard):
-            dropped.append(tensor.name)
-        elif standard in tensors:
-            both = f"{quote(tensors[standard].name)} and {quote(tensor.name)}"
-            message = f"Two readings of {standard} are possible: {both}"
-            raise rules.BAD_INDEX.error(model.location, message)
-        else:
-            tensors[standard] = tensor
-    return replace(model, tensors=quantization.attach_scales(tensors, raw), dropped=tuple(dropped))
+    return replace(
+        model, **vars(standard_tensors(stored, config, architecture, model.location, drops))
+    )

@@ -5,12 +5,12 @@ A `Model` has all of those. A checkpoint that lacks one is a `PartialModel`, who
 """
 
 import functools
-import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any
 
 from draftdock.families.base import Architecture, Config, Family
+from draftdock.families.parameters import ParameterCounts, count_parameters
 from draftdock.findings.checks import Skip
 from draftdock.findings.finding import Finding
 from draftdock.model.checkpoint import Checkpoint
@@ -32,6 +32,7 @@ class PartialModel:
     family: Family | None = None  # the sized family that the shapes match
     dropped: tuple[str, ...] = ()  # stored names of buffers that loaders recompute
     findings: tuple[Finding, ...] = ()
+    config_only: bool = False  # given without weights on purpose, as the platform's own target
 
     @property
     def location(self) -> str:
@@ -55,14 +56,18 @@ class PartialModel:
         embedding = self.embedding
         return embedding.shape[0] if embedding and len(embedding.shape) == 2 else None
 
+    @functools.cached_property
+    def parameter_counts(self) -> ParameterCounts | None:
+        """The parameters, with a tied head counted as it is served: as a tensor of its own."""
+        shapes = self.expected
+        if shapes is None and self.checkpoint.weights.complete:
+            shapes = {name: tensor.shape for name, tensor in self.tensors.items()}
+        return count_parameters(self.config, self.architecture, shapes) if shapes else None
+
     @property
     def parameters(self) -> int | None:
-        """Stored parameters, a tied head counted as it is served: as a tensor of its own."""
-        if self.expected is not None:
-            return sum(map(math.prod, self.expected.values()))
-        if not self.checkpoint.weights.complete:
-            return None
-        return sum(tensor.elements for tensor in self.tensors.values()) or None
+        """All the parameters, if they are known."""
+        return self.parameter_counts.total or None if self.parameter_counts else None
 
     @property
     def stop_ids(self) -> frozenset[int]:

@@ -88,22 +88,13 @@ _BUILDERS: dict[str, Callable[..., Any]] = {
 }
 # Settings that trainers save beside the tensors, and that `weights_only` allows. Only a container's
 # items are kept, so that no tensor is passed over.
-_BUILDERS |= {
-    "collections.Counter": lambda items=(): dict(items) if isinstance(items, dict) else {},
-    **dict.fromkeys(("builtins.set", "__builtin__.set"), lambda items=(): list(items)),
-    **dict.fromkeys(
-        (
-            *("torch.device", "torch.serialization._get_layout", "_codecs.encode"),
-            *(
-                "builtins.bytearray",
-                "__builtin__.bytearray",
-                "builtins.complex",
-                "__builtin__.complex",
-            ),
-        ),
-        lambda *arguments: None,
-    ),
-}
+_BUILDERS["collections.Counter"] = lambda items=(): dict(items) if isinstance(items, dict) else {}
+_BUILDERS["builtins.set"] = _BUILDERS["__builtin__.set"] = lambda items=(): list(items)
+for _setting in (
+    *("torch.device", "torch.serialization._get_layout", "_codecs.encode"),
+    *("builtins.bytearray", "__builtin__.bytearray", "builtins.complex", "__builtin__.complex"),
+):
+    _BUILDERS[_setting] = lambda *arguments: None
 _DTYPE_NAME = re.compile(r"torch\.((b?float|q?u?int|complex|bits)\d\w*|bool)")
 _KNOWN = {*_DTYPES, *_BUILDERS, "torch.Tensor", "torch.nn.parameter.Parameter"}
 _LITERALS = {
