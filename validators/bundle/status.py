@@ -1,8 +1,9 @@
 """The rules about what the operator says of an applied bundle and its deployments."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from draftdock.bundle.conditions import Status, has_failed, read_status, remarks, why_pending
+from draftdock.bundle.rollout import Rollout
 from draftdock.findings.finding import Finding, Rule
 from draftdock.findings.wording import quote
 from draftdock.kube.resource import Resource
@@ -58,6 +59,16 @@ DEPLOYMENT_FAILED = Rule(
     why="A valid bundle is still not served if its deployment is rejected.",
     fix="See: kubectl describe modeldeployment NAME",
 )
+ROLLOUT_UNSEEN = Rule(
+    "BND067",
+    "error",
+    "The deployments can be seen to serve the changed bundle",
+    problem="No rollout of the changed bundle could be seen",
+    why="A deployment's status does not say which generation of its bundle it serves. Until its "
+    "pods are replaced, or it becomes ready again, a probe might measure the old bundle.",
+    fix="Wait longer, or get the right to list pods. Then measure with `draftdock probe`.",
+    unchecked=True,
+)
 
 
 def check_verdict(subject: str, status: Status, wait: float) -> Iterator[Finding]:
@@ -91,3 +102,19 @@ def check_deployed(subject: str, deployments: Sequence[Resource]) -> Iterator[Fi
             if condition.state == "invalid":
                 message, hint = f"The operator reports {condition}", f"See: kubectl describe {name}"
                 yield DEPLOYMENT_FAILED.finding(name, message, hint=hint)
+
+
+def check_rollouts(subject: str, rollouts: Mapping[str, Rollout], wait: float) -> Iterator[Finding]:
+    """A finding for each deployment, by name, that has not rolled out after `wait` seconds."""
+    if not rollouts:
+        message, hint = "No ModelDeployment uses the bundle, so nothing rolls out", NOT_DEPLOYED.fix
+        yield ROLLOUT_UNSEEN.finding(subject, message, hint=hint)
+    for name, rollout in rollouts.items():
+        deployment = f"modeldeployment/{name}"
+        if rollout.state == "failed":
+            message = f"It did not roll out: {rollout.evidence}"
+            hint = f"See: kubectl describe {deployment}"
+            yield DEPLOYMENT_FAILED.finding(deployment, message, hint=hint)
+        elif rollout.state == "unknown":
+            message = f"Could not tell in {wait:g} s whether it rolled out: {rollout.evidence}"
+            yield ROLLOUT_UNSEEN.finding(deployment, message)

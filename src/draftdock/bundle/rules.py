@@ -82,3 +82,12 @@ MODEL_INCOMPLETE = Rule(
     "draftdock can see it.",
     fix="Pass --resources or --cluster, or give --arch, --tokenizer_path and --owner.",
 )
+RESTORED = Rule(
+    "BND075",
+    "info",
+    "After a failed release, the previous bundle is back",
+    problem="A release failed after its bundle was applied",
+    why="The bundle is restored only if it is still as the release applied it. If it is not, or "
+    "there was none before, or the cluster refuses, this is a warning and the bundle stays.",
+    fix="Look at it with `draftdock bundle status`, and apply the bundle that you want.",
+)

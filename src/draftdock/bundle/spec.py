@@ -151,6 +151,11 @@ class Bundle:
         names = dict.fromkeys(pair.name(role) for pair in self.pairs)
         return [self.by_name[name] for name in names if name in self.by_name]
 
+    def named(self, model: str) -> list[ModelConfig]:
+        """The entries with this name or whole reference, else those in this role."""
+        named = [c for c in self.configs if c.name and model in (c.name, c.reference)]
+        return named or [config for role in ROLES if role == model for config in self.members(role)]
+
     def finding(self, rule: Rule, at: Node, message: str, **more: Any) -> Finding:
         return rule.finding(self.resource.subject, message, line=at.line, **more)
 

@@ -1,8 +1,10 @@
 """One Kubernetes resource, from a file or from a cluster."""
 
+import json
 from dataclasses import dataclass
+from typing import Any
 
-from draftdock.kube.documents import Node
+from draftdock.kube.documents import Node, parse_documents
 
 API_VERSION = "sambanova.ai/v1alpha1"
 
@@ -32,3 +34,8 @@ class Resource:
         """Whether it is of one of SambaStack's kinds. Other operators have a Model too."""
         group, slash, _ = self.node.get("apiVersion").text.partition("/")
         return self.kind in kinds and (group == "sambanova.ai" or not slash)
+
+
+def as_resource(data: Any, subject: str = "") -> Resource:
+    """The resource that plain JSON data describes."""
+    return Resource(subject, parse_documents(json.dumps(data).encode(), subject)[0])

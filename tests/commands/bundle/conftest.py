@@ -33,7 +33,7 @@ def lint(cli_json, save):
 @pytest.fixture
 def api(tmp_path, monkeypatch):
     """A stand-in cluster that holds the examples, and is the current context."""
-    monkeypatch.setattr("draftdock.commands.bundle.status.POLL_SECONDS", 0.01)
+    monkeypatch.setattr("draftdock.commands.bundle.polling.POLL_SECONDS", 0.01)
     with StandIn() as server:
         kubeconfig = write_kubeconfig(tmp_path / "kubeconfig", server.url, {"token": "s3cret"})
         monkeypatch.setenv("KUBECONFIG", str(kubeconfig))

@@ -2,7 +2,6 @@
 
 import logging
 import re
-import time
 from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
@@ -11,6 +10,7 @@ from draftdock.bundle import rules
 from draftdock.bundle.catalog import serving_names
 from draftdock.bundle.conditions import Status, number, read_status, remarks, why_pending
 from draftdock.bundle.spec import ROLES, Bundle
+from draftdock.commands.bundle.polling import poll
 from draftdock.commands.bundle.table import table
 from draftdock.findings.finding import DraftdockError
 from draftdock.findings.report import DEFAULT_POLICY, Policy, Report
@@ -20,10 +20,7 @@ from draftdock.kube.cluster import Cluster, Connection, connect
 from draftdock.kube.documents import Node
 from draftdock.kube.names import did_you_mean, is_resource_name
 from draftdock.kube.resource import Resource
-from draftdock.kube.rules import UNREACHABLE
 from draftdock.validators.bundle.status import check_deployed, check_verdict
-
-POLL_SECONDS = 1.0
 
 _log = logging.getLogger(__name__)
 
@@ -76,21 +73,13 @@ def bundle_status(
 
 
 def _await_verdict(connection: Connection, name: str, wait: float) -> Resource:
-    deadline = time.monotonic() + wait
-    resource = connection.get("ModelBundle", name)
     said = ""
-    while resource and (status := read_status(resource)).state == "pending":
-        if (left := deadline - time.monotonic()) <= 0:
+    for resource in poll(lambda: connection.get("ModelBundle", name), wait):
+        if resource is None or (status := read_status(resource)).state != "pending":
             break
-        if said != why_pending(status):
+        if wait and said != why_pending(status):
             said = why_pending(status)
             _log.info("Waiting: %s", said)
-        time.sleep(min(POLL_SECONDS, left))
-        try:
-            resource = connection.get("ModelBundle", name)
-        except DraftdockError as error:  # it answered before, so it may again
-            if error.finding.code != UNREACHABLE.code or time.monotonic() >= deadline:
-                raise
     if resource is None:
         raise _missing(connection, name)
     return resource
