@@ -6,7 +6,7 @@ from draftdock.bundle.spec import bundles_in
 from draftdock.findings.checks import Outcome, Results, run_checks
 from draftdock.findings.wording import some
 from draftdock.kube.resource import Resource
-from draftdock.validators.bundle import documents, entries, references, schema
+from draftdock.validators.bundle import documents, entries, lifetime, references, schema
 
 
 def check_resources(found: list[Resource], existing: Existing) -> Results:
@@ -19,7 +19,7 @@ def check_resources(found: list[Resource], existing: Existing) -> Results:
         bundle = resolved.bundle
         own = run_checks((*documents.CHECKS, *schema.CHECKS, *entries.CHECKS), bundle, bundle.label)
         own += Results(tuple(documents.check_namespace(bundle, existing)))
-        own += run_checks(references.CHECKS, resolved, bundle.label)
+        own += run_checks((*references.CHECKS, *lifetime.CHECKS), resolved, bundle.label)
         findings += sorted(own.findings, key=lambda finding: finding.line or 0)
         outcomes += own.outcomes
     if found and not bundles and not any(finding.severity == "error" for finding in findings):

@@ -46,6 +46,7 @@ ARCH_OMITTED = Rule(
     "BND041",
     "error",
     "A Model of several architectures is named with one",
+    problem="A Model of several architectures is named without one",
     why="The operator takes the architecture from the reference alone, whatever the profile's "
     "model_arch, and refuses a reference that leaves it open.",
     fix="Write name:arch or name:arch:version.",
@@ -90,7 +91,8 @@ BATCHING_MISSING = Rule(
 )
 
 
-def _require(resolved: Resolved, kind: str) -> None:
+def require(resolved: Resolved, kind: str) -> None:
+    """Skip the check unless every resource of this kind is known."""
     listed = resolved.catalog.listed
     if kind not in listed:
         raise Skip(f"the resources have no {kind}" if listed else "pass --resources or --cluster")
@@ -114,7 +116,7 @@ def check_models(resolved: Resolved) -> Iterator[Finding]:
             message = f"There is no Model named {quote(config.name)}"
             hint = catalog.suggest_model(config.name) + MODEL_MISSING.fix
             yield bundle.finding(MODEL_MISSING, at, message, hint=hint, model=config.name)
-    _require(resolved, "Model")
+    require(resolved, "Model")
 
 
 def _arch_omitted(resolved: Resolved, config: ModelConfig, model: Resource) -> Iterator[Finding]:
@@ -142,7 +144,7 @@ def _serving_names(resolved: Resolved) -> Iterator[Finding]:
 
 
 def check_profiles_exist(resolved: Resolved) -> Iterator[Finding]:
-    _require(resolved, "ModelProfile")
+    require(resolved, "ModelProfile")
     known = resolved.catalog.profiles
     for config in resolved.bundle.configs:
         if is_resource_name(config.profile) and config.profile not in known:
@@ -162,7 +164,7 @@ def _each_profile(
     found = [(config, resolved.profile(config)) for config in configs]
     yield from ((config, profile) for config, profile in found if profile)
     if unknown := [config.name for config, profile in found if not profile]:
-        _require(resolved, "ModelProfile")
+        require(resolved, "ModelProfile")
         raise Skip(f"the profile of {some(unknown)} is not known")
 
 
@@ -192,7 +194,7 @@ def check_architectures(resolved: Resolved) -> Iterator[Finding]:
                 f"but {config.reference} has checkpoints for {some(archs)}"
             )
             yield resolved.bundle.finding(OTHER_ARCH, config.node.get("profile"), message)
-    _require(resolved, "Model")
+    require(resolved, "Model")
 
 
 def check_batching_offered(resolved: Resolved) -> Iterator[Finding]:
@@ -226,7 +228,7 @@ def check_experts(resolved: Resolved) -> Iterator[Finding]:
                 hint = f"Its tiers are {', '.join(map(profiles.tier_name, tiers))}."
                 yield resolved.bundle.finding(BAD_EXPERTS, item, message, hint=hint)
     if unknown:
-        _require(resolved, "ModelProfile")
+        require(resolved, "ModelProfile")
         raise Skip(f"the tiers of {some(unknown)} are not known")
 
 
@@ -275,7 +277,7 @@ def check_coverage(resolved: Resolved) -> Iterator[Finding]:
             ]
             yield resolved.bundle.finding(COVERAGE, pair.node, message, missing=missing)
     if unknown:
-        _require(resolved, "ModelProfile")
+        require(resolved, "ModelProfile")
         raise Skip(f"the tiers of {some(unknown)} or of its draft are not known")
 
 

@@ -21,16 +21,24 @@ PLACEHOLDER = Rule(
     why="kubectl substitutes nothing, so the platform would take <BUCKET_NAME> literally.",
     fix="Replace it with the real value.",
 )
+STOCK_UNREAD = Rule(
+    "BND043",
+    "info",
+    "With --checkpoints, an override is compared with the checkpoint that it replaces",
+    problem="An override was not compared with the checkpoint that it replaces",
+    why="That is the reference for the profile's graph. Without it, the layout is inferred.",
+    fix="Pass --resources or --cluster, and a --mount for a source that is not on GCS.",
+)
 BAD_CHECKPOINT_STATUS = Rule(
     "BND023",
     "error",
-    "checkpoint_status is stable or preview",
+    "checkpoint_status is stable, preview or deprecated",
     why="These are the values seen in the platform's resources. A misspelling of one is an "
     "error; an absent or unknown value is a warning.",
     fix="Write `checkpoint_status: stable` beside source.",
 )
 
-STATUSES = ("stable", "preview")
+STATUSES = ("stable", "preview", "deprecated")
 RULES = (BAD_SOURCE, PLACEHOLDER, BAD_CHECKPOINT_STATUS)
 
 _PLACEHOLDER = re.compile(

@@ -11,6 +11,7 @@ STOCK_TOKENIZER = Rule(
     "BND074",
     "warning",
     "A custom checkpoint has the tokens and the template of its Model's tokenizer",
+    problem="The Model's tokenizer is not the custom checkpoint's",
     why="A checkpoint's source does not change the Model's spec.tokenizer. So the platform would "
     "not produce the tokens that were added, or would prompt with another template than was "
     "trained. If the two could not be compared, this is a remark.",

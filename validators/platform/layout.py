@@ -5,14 +5,17 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
+from draftdock.families.base import ConfigError
+from draftdock.families.quantization import format_name
 from draftdock.families.rope import portable_keys
+from draftdock.families.standard import output_dtype
 from draftdock.findings.checks import Check, Results, Skip, run_checks
 from draftdock.findings.finding import Finding, Rule
 from draftdock.findings.wording import command, count, some
 from draftdock.model.model import ModelWeights, PartialModel, needs_weights
+from draftdock.model.reference import Reference
 from draftdock.storage import Store, is_remote
 from draftdock.weights import filenames as files
-from draftdock.weights.tensors import FLOAT_DTYPES
 
 _LOADED_JSON = (files.CONFIG, files.GENERATION_CONFIG, files.TOKENIZER_JSON, files.TOKENIZER_CONFIG)
 _CONVERT = "Run draftdock convert on the checkpoint."
@@ -28,7 +31,7 @@ NOT_BF16 = Rule(
     "LAY002",
     "error",
     "The weights are bfloat16",
-    why="The platform runs in bfloat16.",
+    why="The platform runs in bfloat16. What a model's makers keep in float32 may stay so.",
     fix=_CONVERT,
 )
 NOT_SAFETENSORS = Rule(
@@ -48,8 +51,8 @@ OTHER_NAMES = Rule(
 FP8_WEIGHTS = Rule(
     "LAY005",
     "warning",
-    "The weights are not FP8",
-    why="The platform serves FP8 in a private layout. draftdock can only dequantise to bfloat16.",
+    "The weights are not FP8 or MXFP4",
+    why="The platform serves quantised weights in private layouts, which draftdock cannot write.",
     fix=_CONVERT,
 )
 NEW_ROPE_KEYS = Rule(
@@ -67,20 +70,45 @@ OTHER_SETTINGS = Rule(
     why="Trainers leave use_cache off, and transformers 4.45 misses what newer versions moved.",
     fix=_CONVERT,
 )
+UNREPAIRED_CONFIG = Rule(
+    "LAY008",
+    "error",
+    "The config needs no repair",
+    problem="The config needs a repair before it loads",
+    why="draftdock can tell what the config means, but a loader refuses or misreads it as it is.",
+    fix=_CONVERT,
+)
 
 
-def check_layout(model: PartialModel, scope: str, *, required: bool = True) -> Results:
-    """Run the layout rules. With `required` off, their findings only inform."""
+def check_layout(
+    model: PartialModel, scope: str, *, required: bool = True, reference: Reference | None = None
+) -> Results:
+    """Run the layout rules. With `required` off, their findings only inform.
+
+    A reference with headers is a fact where these rules infer, so those on tensors give way to it.
+    """
+    inferred = reference is None or reference.stored is None
+    checks = [c if inferred else replace(c, run=_left_to_reference) for c in _TENSOR_CHECKS]
+    results = run_checks((*checks, *_FILE_CHECKS), model, scope)
+    hint = convert_command(model, reference) if model.expected else ""
+    findings = [replace(finding, hint=hint) for finding in results.findings]
+    if not required:
+        findings = [replace(finding, severity="info") for finding in findings]
+    return replace(results, findings=tuple(findings))
+
+
+def convert_command(model: PartialModel, reference: Reference | None) -> str:
+    """The command that converts a checkpoint into a new folder, and fits it to the reference."""
     source = model.location
     output = model.checkpoint.store.location.rstrip("/")
     output = output.rpartition("/")[2].partition("@")[0] if is_remote(source) else output
     output = "../converted" if output in (".", "..") else f"{output}-converted"
-    hint = command("convert", "--checkpoint_path", source, "--output_path", output)
-    results = run_checks(_CHECKS, model, scope)
-    findings = [replace(f, hint=hint if model.expected else "") for f in results.findings]
-    if not required:
-        findings = [replace(finding, severity="info") for finding in findings]
-    return replace(results, findings=tuple(findings))
+    fit = ("--reference", reference.location) if reference else ()
+    return command("convert", "--checkpoint_path", source, "--output_path", output, *fit)
+
+
+def _left_to_reference(model: PartialModel) -> Iterable[Finding]:
+    raise Skip("the reference decides")
 
 
 def _public_layout(
@@ -89,8 +117,8 @@ def _public_layout(
     """Make a rule skip a checkpoint whose serving layout is private or not known."""
 
     def check(model: PartialModel) -> Iterable[Finding]:
-        if model.architecture and model.architecture.private_layout:
-            raise Skip("this family's serving layout is private")
+        if model.architecture and model.architecture.private_layout and model.expected is None:
+            raise Skip("the checkpoint is in a private, packed layout")
         return needs_weights(rule)(model)
 
     return check
@@ -104,14 +132,20 @@ def _head(model: ModelWeights) -> Iterator[Finding]:
 def _tensors(model: ModelWeights) -> Iterator[Finding]:
     if not model.tensors:
         raise Skip("no weights could be read")
-    dtypes = Counter(t.dtype for t in model.tensors.values() if t.dtype in FLOAT_DTYPES - {"BF16"})
+    dtypes = Counter(
+        tensor.dtype
+        for name, tensor in model.tensors.items()
+        if tensor.scale is None and tensor.dtype != output_dtype(model.architecture, name, tensor)
+    )
     if dtypes:
         found = " and ".join(f"{count(n, 'tensor')} in {dtype}" for dtype, n in dtypes.items())
         yield NOT_BF16.finding(model.location, f"Not bfloat16: {found}")
-    scaled = sum(tensor.scale is not None for tensor in model.tensors.values())
-    if scaled:
-        yield FP8_WEIGHTS.finding(model.location, f"FP8 with scales: {count(scaled, 'tensor')}")
-    if renamed := [tensor.name for name, tensor in model.tensors.items() if tensor.name != name]:
+    scaled = Counter(format_name(t) for t in model.tensors.values() if t.scale is not None)
+    for kind, number in scaled.items():
+        yield FP8_WEIGHTS.finding(model.location, f"{kind} with scales: {count(number, 'tensor')}")
+    # MXFP4 is stored under other names than the weights that it stands for.
+    renamed = [t.name for name, t in model.tensors.items() if t.name != name and t.dtype != "F4"]
+    if renamed := list(dict.fromkeys(renamed)):
         yield OTHER_NAMES.finding(model.location, f"Names that are not standard: {some(renamed)}")
     if unused := [name for name in model.dropped if not (scaled and "scale" in name)]:
         yield OTHER_NAMES.finding(model.location, f"Tensors that are not used: {some(unused)}")
@@ -137,14 +171,25 @@ def _files(model: ModelWeights) -> Iterator[Finding]:
 
 def _rope(model: ModelWeights) -> Iterator[Finding]:
     config = model.config
+    if model.architecture.derived_from:
+        raise Skip("this architecture's RoPE keys are not known")
     old_keys = {key: value for key, value in config.text.items() if key != "rope_parameters"}
     if isinstance(scaling := old_keys.get("rope_scaling"), dict):
         old_keys["rope_scaling"] = {k: v for k, v in scaling.items() if k != "rope_theta"}
     meant = portable_keys(config, model.architecture)
-    seen = portable_keys(replace(config, text=old_keys), model.architecture)
-    if lost := [key for key in meant if key != "rope_parameters" and meant[key] != seen[key]]:
+    try:
+        seen = portable_keys(replace(config, text=old_keys), model.architecture)
+    except ConfigError:  # what is left does not even make sense
+        seen = {}
+    if lost := [key for key in meant if key != "rope_parameters" and meant[key] != seen.get(key)]:
         message = f"transformers 4 would miss {' and '.join(lost)}, given only in rope_parameters"
         yield NEW_ROPE_KEYS.finding(model.checkpoint.config_path, message)
+
+
+def _repairs(model: ModelWeights) -> Iterator[Finding]:
+    if repairs := model.config.repairs:
+        message = f"transformers does not load the config as it is meant: {'; '.join(repairs)}"
+        yield UNREPAIRED_CONFIG.finding(model.checkpoint.config_path, message)
 
 
 def _settings(model: ModelWeights) -> Iterator[Finding]:
@@ -173,10 +218,13 @@ def _is_not_plain_utf8(store: Store, name: str) -> bool:
     return size >= 4 and json.detect_encoding(store.read(name, 0, 4)) != "utf-8"
 
 
-_CHECKS = (
+_TENSOR_CHECKS = (
     Check(_public_layout(_head), (TIED_HEAD,)),
     Check(_public_layout(_tensors), (NOT_BF16, OTHER_NAMES, FP8_WEIGHTS)),
+)
+_FILE_CHECKS = (
     Check(_public_layout(_files), (NOT_SAFETENSORS,)),
     Check(_public_layout(_rope), (NEW_ROPE_KEYS,)),
+    Check(_public_layout(_repairs), (UNREPAIRED_CONFIG,)),
     Check(_public_layout(_settings), (OTHER_SETTINGS,)),
 )

@@ -15,6 +15,8 @@ from draftdock.serving import rules
 from draftdock.serving.families import extra_families
 from draftdock.serving.listing import Listing, family_names, known_profiles
 from draftdock.serving.load import Serving
+from draftdock.validators.platform import releases
+from draftdock.weights.filenames import MANIFEST
 
 NOT_SERVED = Rule(
     "SRV020",
@@ -97,6 +99,7 @@ def check_serving(
     each = [Check(_listed, (UNLISTED_SIZE,)), Check(_named, (rules.UNKNOWN_PROFILE, OTHER_PROFILE))]
     target_only = [
         Check(partial(_served, serving_name=serving_name), (NOT_SERVED, OTHER_SERVED)),
+        Check(partial(_release, serving_name=serving_name), releases.RULES),
         Check(_speculative, (NOT_SPECULATIVE,)),
     ]
     covered = Check(partial(_covered, draft=of_draft, up_to=max_seq_len), (NOT_COVERED,))
@@ -150,6 +153,16 @@ def _served(side: _Side, serving_name: str | None) -> Iterator[Finding]:
         f"The server lists {wanted}. " + (f"It has {some(names, 8)}" if names else "It is empty"),
         hint=(f"Did you mean {guesses[0]}? " if guesses else "") + NOT_SERVED.fix,
         served=names,
+    )
+
+
+def _release(side: _Side, serving_name: str | None) -> Iterator[Finding]:
+    if not serving_name:
+        raise Skip("only --serving_name says which release the target is")
+    names = [serving_name, *(each.name for each in side.served(serving_name))]
+    converted = MANIFEST in side.model.checkpoint.store.files  # the platform's own have none
+    yield from releases.check_release(
+        side.serving.metadata, names, side.model.location, custom=converted
     )
 
 

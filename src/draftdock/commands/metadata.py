@@ -128,6 +128,14 @@ def _describe(metadata: ServingMetadata) -> Iterator[str]:
             yield f"    {kind}: {_builds(ProfileFacts(configurations=builds.value))} {cite(builds)}"
         if drafts := facts.known_drafts:
             yield f"    known drafts: {', '.join(drafts.value)} {cite(drafts)}"
+    yield from ("", f"releases: {len(metadata.releases)}")
+    for name, release in metadata.releases.items():
+        said = []
+        if retires := release.retires:
+            said.append(f"retires on {retires.value} {cite(retires)}")
+        if taken := release.custom_checkpoints:
+            said.append(f"takes {'a' if taken.value else 'no'} custom checkpoint {cite(taken)}")
+        yield f"  {name}: {'; '.join(said) or 'no facts'}"
     yield from ("", "sources:", *(f"  [{number}] {text}" for text, number in notes.items()))
 
 

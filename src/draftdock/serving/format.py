@@ -2,6 +2,7 @@
 
 import functools
 import json
+from collections.abc import Mapping
 from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Any, Generic, Literal, TypeVar
@@ -16,8 +17,10 @@ SCHEMA_VERSION = 1
 FILE_NAME = "serving-metadata.json"
 
 T = TypeVar("T")
+R = TypeVar("R", bound=msgspec.Struct)
 Positive = Annotated[int, Meta(gt=0, lt=1 << 31)]
 Name = Annotated[str, Meta(min_length=1)]
+Day = Annotated[str, Meta(pattern=r"^\d{4}-\d\d-\d\d$")]
 
 
 # Unknown fields are refused: a misspelt limit would otherwise be dropped without a word.
@@ -64,6 +67,14 @@ class FamilyFacts(_Record, frozen=True):
     known_drafts: Fact[tuple[Name, ...]] | None = None
 
 
+class ReleaseFacts(_Record, frozen=True):
+    """What is known of one model by name. Releases of equal shapes may differ in these."""
+
+    aliases: tuple[Name, ...] = ()
+    custom_checkpoints: Fact[bool] | None = None  # whether the platform takes one
+    retires: Fact[Day] | None = None
+
+
 class ServedModel(_Record, frozen=True):
     """An entry of /v1/models, or a Model resource, which alone has a resource_name."""
 
@@ -91,6 +102,7 @@ class ServingMetadata(_Record, frozen=True):
     families: dict[Name, FamilyFacts] = {}
     models: Fact[tuple[ServedModel, ...]] | None = None
     profiles: Fact[dict[Name, ProfileFacts]] | None = None
+    releases: dict[Name, ReleaseFacts] = {}
 
 
 @functools.cache
@@ -138,11 +150,20 @@ def json_schema() -> dict[str, Any]:
 
 def over_embedded(metadata: ServingMetadata) -> ServingMetadata:
     """The embedded data, with each fact that `metadata` states in place of its own."""
-    families = dict(embedded().families)
-    for name, facts in metadata.families.items():
-        stated = {key: fact for key, fact in asdict(facts).items() if fact}
-        families[name] = replace(families.get(name, FamilyFacts()), **stated)
-    return replace(metadata, families=families, profiles=metadata.profiles or embedded().profiles)
+
+    def merged(usual: Mapping[str, R], own: Mapping[str, R]) -> dict[str, R]:
+        records = dict(usual)
+        for name, record in own.items():
+            stated = {key: fact for key, fact in asdict(record).items() if fact}
+            records[name] = replace(records.get(name, record), **stated)
+        return records
+
+    return replace(
+        metadata,
+        families=merged(embedded().families, metadata.families),
+        releases=merged(embedded().releases, metadata.releases),
+        profiles=metadata.profiles or embedded().profiles,
+    )
 
 
 def attributed(metadata: ServingMetadata, source: str, date: str) -> ServingMetadata:
@@ -156,4 +177,5 @@ def attributed(metadata: ServingMetadata, source: str, date: str) -> ServingMeta
         }
 
     families = {name: replace(facts, **filled(facts)) for name, facts in metadata.families.items()}
-    return replace(metadata, families=families, **filled(metadata))
+    releases = {name: replace(facts, **filled(facts)) for name, facts in metadata.releases.items()}
+    return replace(metadata, families=families, releases=releases, **filled(metadata))

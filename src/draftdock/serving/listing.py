@@ -5,9 +5,17 @@ from typing import NamedTuple
 
 from draftdock.families.base import Config, Family
 from draftdock.families.registry import normal_name
+from draftdock.kube.names import as_resource_name
 from draftdock.kube.profiles import SPECULATIVE_DECODING, Profile
 from draftdock.serving.families import sizes_of
-from draftdock.serving.format import FamilyFacts, ProfileFacts, ServedModel, embedded
+from draftdock.serving.format import (
+    FamilyFacts,
+    ProfileFacts,
+    ReleaseFacts,
+    ServedModel,
+    ServingMetadata,
+    embedded,
+)
 from draftdock.serving.load import Serving
 from draftdock.serving.profiles import to_profile
 
@@ -124,3 +132,19 @@ def served_length(
         source = f"the {maximum} for {family.name}, from {limit.source}, {limit.date}"
         return ServedLength(limit.value, source)
     return ServedLength(own, "the target's config")
+
+
+def find_release(metadata: ServingMetadata, *names: str) -> tuple[str, ReleaseFacts] | None:
+    """The release that one of these serving or resource names stands for, with its facts.
+
+    Unlike a family's name, each word counts here: a date or "Instruct" tells releases apart.
+    """
+
+    def key(name: str) -> str:
+        return as_resource_name(name).removeprefix("meta-").replace("-", "")
+
+    wanted = set(map(key, names))
+    for name, facts in metadata.releases.items():
+        if wanted.intersection(map(key, (name, *facts.aliases))):
+            return name, facts
+    return None

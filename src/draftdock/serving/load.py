@@ -140,7 +140,7 @@ def _cached(address: Address, entry: Entry) -> Serving | None:
     if not metadata or not metadata.fetched_at or not (address.is_file or metadata.models):
         return None
     if not address.is_file:  # the rest was embedded data, which this version may have updated
-        metadata = msgspec.structs.replace(metadata, families={}, profiles=None)
+        metadata = msgspec.structs.replace(metadata, families={}, releases={}, profiles=None)
     return Serving(over_embedded(metadata), address.shown, "cache", path=entry.path)
 
 

@@ -286,8 +286,15 @@ def test_what_needs_resources_is_skipped_not_passed(lint):
         return {c["code"] for c in result.json["checks"] if c["status"] == "skipped"}
 
     profiles = yaml.safe_dump_all(r for r in load(RESOURCES) if r["kind"] == "ModelProfile")
-    assert skipped(lint(BUNDLE)) == {f"BND0{number}" for number in (*range(30, 37), 41)}
-    assert skipped(lint(BUNDLE, profiles)) == {"BND030", "BND031", "BND032", "BND036", "BND041"}
+    assert skipped(lint(BUNDLE)) == {f"BND0{number}" for number in (*range(30, 37), 41, 42)}
+    assert skipped(lint(BUNDLE, profiles)) == {
+        "BND030",
+        "BND031",
+        "BND032",
+        "BND036",
+        "BND041",
+        "BND042",
+    }
     assert skipped(lint(BUNDLE, RESOURCES)) == set()
 
 

@@ -4,7 +4,14 @@ from safetensors.torch import save_file
 
 from draftdock.model.loading import open_model
 from draftdock.validators.platform.layout import check_layout
-from tests.support.checkpoints import INDEX, edit_json, load_tensors, save_tensors
+from tests.support.checkpoints import (
+    INDEX,
+    config,
+    edit_json,
+    load_tensors,
+    make_checkpoint,
+    save_tensors,
+)
 
 
 def keys(**changes):
@@ -68,3 +75,19 @@ def test_each_departure_is_named_and_convert_cures_it(source, convert, output, c
 def test_near_misses_are_in_the_layout(source, change):
     change(source)
     assert layout_codes(source) == set()
+
+
+def layout_errors(folder):
+    return {
+        f.code for f in check_layout(open_model(folder), "draft").findings if f.severity == "error"
+    }
+
+
+def test_a_config_that_needs_a_repair_is_not_ready_until_converted(convert, output, tmp_path):
+    settings = config(model_type="qwen3", architectures=["Qwen3ForCausalLM"], head_dim=8)
+    pruned = make_checkpoint(
+        tmp_path / "pruned", settings | {"layer_types": ["full_attention"] * 5}
+    )
+    assert layout_errors(pruned) == {"LAY008"}
+    convert(pruned)
+    assert layout_errors(output) == set()

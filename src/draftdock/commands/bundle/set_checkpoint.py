@@ -18,7 +18,7 @@ from draftdock.bundle.resources import (
     refuse_second_standard_input,
     resources_in,
 )
-from draftdock.bundle.spec import OVERRIDE, ROLES, Bundle, ModelConfig, bundles_in
+from draftdock.bundle.spec import OVERRIDE, Bundle, ModelConfig, bundles_in
 from draftdock.bundle.splice import Editor
 from draftdock.findings.finding import DraftdockError, Finding
 from draftdock.findings.report import DEFAULT_POLICY, Policy, Report
@@ -32,7 +32,9 @@ from draftdock.kube.resource import Resource
 from draftdock.storage.mounts import Mounts
 from draftdock.system.files import write_atomic, writing
 from draftdock.validators.bundle import check_resources
+from draftdock.validators.bundle.lifetime import check_model_release
 from draftdock.validators.bundle.sources import BAD_SOURCE
+from draftdock.validators.platform.releases import NO_CUSTOM_CHECKPOINT
 
 
 def set_checkpoint(
@@ -71,6 +73,8 @@ def set_checkpoint(
     notes: list[Finding] = []
     if new:
         notes = register_model(editor, resolved, config, new, checkpoint)
+        replaced = check_model_release(resolved, config, custom=True)
+        notes += [finding for finding in replaced if finding.code == NO_CUSTOM_CHECKPOINT.code]
     else:
         editor.update((*entry_path(editor, chosen, config), *OVERRIDE), checkpoint)
     after = editor.finish()
@@ -83,7 +87,7 @@ def set_checkpoint(
         report = replace(report, findings=(*report.findings, *compared))
     written = in_place and after != before and report.verdict == "pass"
     if written:
-        _write(file, before, after)
+        write_edit(file, before, after)
     return _describe(report, new.name if new else config.name, source, before, after, written)
 
 
@@ -115,9 +119,9 @@ def _choose(
     if not bundles:
         hint = f"It has {some([bundle.label for bundle in everything], 8)}."
         raise rules.NOTHING_TO_EDIT.error(subject, f"The file has no bundle {name}", hint=hint)
-    matches = [(bundle, config) for bundle in bundles for config in _named(bundle, model)]
+    matches = [(bundle, config) for bundle in bundles for config in bundle.named(model)]
     if not matches and new and source in _sources_of(new.name, found):  # the same edit again
-        matches = [(bundle, config) for bundle in bundles for config in _named(bundle, new.name)]
+        matches = [(bundle, config) for bundle in bundles for config in bundle.named(new.name)]
     if len(matches) > 1:
         places = [f"{c.reference} in {b.label} (line {c.node.line})" for b, c in matches]
         hint = "Choose with --bundle, or give --model the whole reference."
@@ -131,11 +135,6 @@ def _choose(
     return matches[0]
 
 
-def _named(bundle: Bundle, model: str) -> list[ModelConfig]:
-    named = [c for c in bundle.configs if c.name and model in (c.name, c.reference)]
-    return named or [config for role in ROLES if role == model for config in bundle.members(role)]
-
-
 def _sources_of(name: str, found: list[Resource]) -> set[str]:
     models = [resource for resource in found if resource.is_a("Model") and resource.name == name]
     return {version.node.get("source").text for model in models for version in versions(model)}
@@ -147,7 +146,8 @@ def _present_status(config: ModelConfig, resolved: Resolved, new: NewModel | Non
     return (version.node if version else config.override).get("checkpoint_status").text
 
 
-def _write(file: File, before: Source, after: Source) -> None:
+def write_edit(file: File, before: Source, after: Source) -> None:
+    """Replace a file by its edited text, unless it has changed since it was read."""
     if read_source(file) != before:  # reading a cluster can take a while
         message, hint = "The file has changed since it was read", "Run the same command again."
         raise CANNOT_WRITE.error(before.subject, message, hint=hint)
@@ -174,12 +174,12 @@ def _describe(
         "text": after.text,
         "encoding": after.encoding,
         "byte_order_mark": bool(after.mark),
-        "diff": _diff(before, after),
+        "diff": unified_diff(before, after),
     }
     return replace(report, data=data, summary=(summary,))
 
 
-def _diff(before: Source, after: Source) -> str:
+def unified_diff(before: Source, after: Source) -> str:
     """A unified diff that `patch` takes."""
     mark = before.mark.decode() if before.encoding == "utf-8" else ""
     old, new = (re.findall(r"[^\n]*\n|[^\n]+", mark + source.text) for source in (before, after))
