@@ -117,6 +117,8 @@ def _public_layout(
     """Make a rule skip a checkpoint whose serving layout is private or not known."""
 
     def check(model: PartialModel) -> Iterable[Finding]:
+        if model.config_only:
+            raise Skip("there are no weights to check")
         if model.architecture and model.architecture.private_layout and model.expected is None:
             raise Skip("the checkpoint is in a private, packed layout")
         return needs_weights(rule)(model)

@@ -15,7 +15,13 @@ from tests.support.checkpoints import (
 
 
 def keys(**changes):
-    return lambda folder: edit_json(folder / "config.json", **changes)
+    """Set keys of the config; None removes one."""
+
+    def remove(settings):
+        for key in [key for key, value in changes.items() if value is None]:
+            del settings[key]
+
+    return lambda folder: edit_json(folder / "config.json", remove, **changes)
 
 
 def tensors(change):
@@ -69,7 +75,7 @@ def test_each_departure_is_named_and_convert_cures_it(source, convert, output, c
         tensors(lambda t: t),
         keys(rope_theta=None, rope_parameters={"rope_theta": 10000.0, "rope_type": "default"}),
         keys(use_cache=None, torch_dtype=None),
-        keys(model_type="mixtral", tie_word_embeddings=True),
+        keys(model_type="unknown-to-all", tie_word_embeddings=True),
     ],
 )
 def test_near_misses_are_in_the_layout(source, change):
