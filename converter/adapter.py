@@ -1,34 +1,54 @@
 """Reading a PEFT LoRA adapter's folder."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+import contextlib
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 from draftdock.converter import rules
-from draftdock.findings.finding import DraftdockError
+from draftdock.findings.finding import DraftdockError, Finding
 from draftdock.findings.wording import some
+from draftdock.model.checkpoint import Checkpoint
 from draftdock.storage import Location, Store, open_store
 from draftdock.storage.local import refuse_dangling
 from draftdock.storage.side_files import read_object
 from draftdock.weights.discovery import read_weights_file
-from draftdock.weights.filenames import ADAPTER_CONFIG, ADAPTER_WEIGHTS
+from draftdock.weights.filenames import ADAPTER_CONFIG, ADAPTER_WEIGHTS, WEIGHT_SUFFIXES
 from draftdock.weights.tensors import FLOAT_DTYPES, TensorMeta
 
-# Options that are implemented, or that cannot change the merge. Any other that is set is refused.
-_KNOWN_OPTIONS = {
-    *("r", "lora_alpha", "rank_pattern", "alpha_pattern", "use_rslora", "use_dora", "bias"),
-    *("lora_bias", "modules_to_save", "target_modules", "exclude_modules", "init_lora_weights"),
-    *("layers_to_transform", "layers_pattern", "ensure_weight_tying", "modules_to_tie"),
-    *("target_modules_to_tie", "peft_type", "task_type", "peft_version", "auto_mapping"),
-    *("base_model_name_or_path", "revision", "inference_mode", "lora_dropout", "runtime_config"),
-    *("megatron_core", "qalora_group_size", "eva_config", "merge_weights"),
-}
+# Every field of peft's LoraConfig is in one of these three. An unknown one is refused if it is set.
+IMPLEMENTED = frozenset(
+    {"r", "lora_alpha", "rank_pattern", "alpha_pattern", "use_rslora", "use_dora", "bias"}
+    | {"lora_bias", "modules_to_save", "target_modules", "exclude_modules", "init_lora_weights"}
+    | {"layers_to_transform", "layers_pattern", "ensure_weight_tying", "modules_to_tie"}
+    | {"target_modules_to_tie", "trainable_token_indices", "peft_type"}
+)
+WITHOUT_EFFECT = frozenset(
+    {"task_type", "peft_version", "auto_mapping", "base_model_name_or_path", "revision"}
+    | {"inference_mode", "runtime_config", "megatron_core", "qalora_group_size", "merge_weights"}
+    | {"lora_dropout", "velora_config", "monteclora_config"}  # these act only in training
+    # These act only through init_lora_weights.
+    | {"eva_config", "loftq_config", "corda_config", "astra_config", "lora_ga_config"}
+)
+REFUSED = frozenset(
+    {"fan_in_fan_out", "megatron_config", "layer_replication", "target_parameters", "use_qalora"}
+    | {"alora_invocation_tokens", "use_bdlora", "arrow_config", "kasa_config"}
+)
 # The others (PiSSA, OLoRA, LoftQ…) change the base's weights, which the adapter does not hold.
-_PLAIN_STARTS = (True, False, None, "gaussian", "eva", "orthogonal")
+PLAIN_STARTS = (True, False, None, "gaussian", "eva", "orthogonal", "nora", "mica")
+
+_NON_LORA = "non_lora_trainables.bin"  # LLaVA's trainer and its descendants write this
+_TRAINING_STATE = re.compile(r"\.lora_(velora_embed|monteclora_sampler)\b|tokens_original\b")
+_TRAINER_FILE = re.compile(
+    r"\.|(optimizer|scheduler|scaler|rng_state|random_states|training_args|trainer_state)"
+)
 
 
 @dataclass(frozen=True)
 class Adapter:
+    """An adapter's settings, and the headers of its tensors."""
+
     store: Store
     settings: Mapping[str, Any]
     file: str
@@ -42,7 +62,7 @@ class Adapter:
 def open_adapter(location: Location) -> Adapter:
     """Read an adapter's settings and headers. Raises if it is damaged or not implemented."""
     store = open_store(location)
-    refuse_dangling(store, (ADAPTER_CONFIG, *ADAPTER_WEIGHTS))
+    refuse_dangling(store, (ADAPTER_CONFIG, *ADAPTER_WEIGHTS, _NON_LORA))
     chosen = [store.chosen_file] if store.chosen_file not in (None, ADAPTER_CONFIG) else []
     file = next((name for name in (*chosen, *ADAPTER_WEIGHTS) if name in store.files), None)
     if file is None or ADAPTER_CONFIG not in store.files:
@@ -52,17 +72,49 @@ def open_adapter(location: Location) -> Adapter:
             hint="Give the folder that PEFT's save_pretrained wrote.",
         )
     settings = read_object(store, ADAPTER_CONFIG)
-    refused = [key for key, value in settings.items() if value and key not in _KNOWN_OPTIONS]
-    if settings.get("peft_type", "LORA") != "LORA":
-        refused = [f"peft_type {settings['peft_type']}"]
-    if settings.get("init_lora_weights") not in _PLAIN_STARTS:
-        refused.append(f"init_lora_weights {settings['init_lora_weights']}")
-    if refused:
+    if refused := _refused_options(settings):
         message = f"The adapter uses what is not implemented: {some(refused, 6)}"
         raise rules.ADAPTER_OPTION.error(store.path(ADAPTER_CONFIG), message, options=refused)
-    adapter = Adapter(store, settings, file, read_weights_file(store, file).tensors)
-    if empty := [name for name, tensor in adapter.tensors.items() if not tensor.elements]:
+    stored = read_weights_file(store, file).tensors
+    tensors = {name: t for name, t in stored.items() if not _TRAINING_STATE.search(name)}
+    adapter = Adapter(store, settings, file, tensors)
+    if empty := [name for name, tensor in tensors.items() if not tensor.elements]:
         raise adapter.refusal(f"Saved from ZeRO-3 or FSDP without gathering: {some(empty)}")
-    if odd := [name for name, t in adapter.tensors.items() if t.dtype not in FLOAT_DTYPES]:
+    if odd := [name for name, t in tensors.items() if t.dtype not in FLOAT_DTYPES]:
         raise adapter.refusal(f"Not floating point: {some(odd)}")
     return adapter
+
+
+def _refused_options(settings: Mapping[str, Any]) -> list[str]:
+    if settings.get("peft_type", "LORA") != "LORA":
+        return [f"peft_type {settings['peft_type']}"]
+    known = IMPLEMENTED | WITHOUT_EFFECT
+    refused = [key for key, value in settings.items() if value and key not in known]
+    start = settings.get("init_lora_weights")
+    if (start.lower() if isinstance(start, str) else start) not in PLAIN_STARTS:
+        refused.append(f"init_lora_weights {start}")
+    return refused
+
+
+def with_further_weights(
+    adapter: Adapter, base: Checkpoint, fits: Callable[[str, TensorMeta], bool]
+) -> tuple[Adapter, list[Finding]]:
+    """The adapter with non_lora_trainables.bin if all of that `fits`, and a warning for the rest.
+
+    The rest are the other weight files in its folder, the base's and the trainer's state aside.
+    """
+    store = adapter.store
+    used = {adapter.file, *ADAPTER_WEIGHTS}
+    if all(store.files.get(name) == base.store.files[name] for name in base.weights.names):
+        used.update(base.weights.names)
+    if _NON_LORA in store.files:
+        with contextlib.suppress(DraftdockError):  # it is then named below
+            further = read_weights_file(store, _NON_LORA).tensors
+            if all(t.dtype in FLOAT_DTYPES and fits(name, t) for name, t in further.items()):
+                adapter = replace(adapter, tensors={**further, **adapter.tensors})
+                used.add(_NON_LORA)
+    files = [name for name in store.files if name.endswith(WEIGHT_SUFFIXES) and name not in used]
+    if unused := [name for name in files if not _TRAINER_FILE.match(name)]:
+        message = f"Weights beside the adapter are not merged: {some(unused)}"
+        return adapter, [rules.ADAPTER_FILE_UNUSED.finding(store.location, message, files=unused)]
+    return adapter, []

@@ -11,6 +11,8 @@ from draftdock.findings.finding import DraftdockError
 from draftdock.validators.checkpoint.contents import not_finite
 from draftdock.weights import values
 
+_CAST_ELEMENTS = 1 << 19  # a remote store's reads are larger than the buffers should be
+
 
 class ChunkMaker:
     """One worker's buffers, so that memory depends on neither the model nor its largest tensor."""
@@ -20,7 +22,7 @@ class ChunkMaker:
         self._buffer = np.empty(0, np.uint8)
 
     def chunks(self, recipe: Recipe, start: int, stop: int) -> Iterator[values.Array]:
-        """Finite bfloat16 rows, as bytes. Each chunk is valid until the next is asked for."""
+        """Finite rows in the recipe's dtype, as bytes. A chunk is valid until the next is made."""
         store, source, columns = recipe.store, recipe.source, values.as_matrix(recipe.shape)[1]
         read, elements = recipe.reader(start, stop), FLOAT_ELEMENTS
         if not (source.scale or any(transform.rounds for transform in recipe.transforms)):
@@ -30,13 +32,21 @@ class ChunkMaker:
                 self._buffer = np.empty(store.read_bytes, np.uint8)
             read = functools.partial(values.read_rows, store, source, buffer=self._buffer)
         for first, last in values.row_ranges(start, stop, columns, elements):
-            yield self._cast(recipe, read(first, last), first * columns)
+            flat = read(first, last).reshape(-1)
+            for at in range(0, len(flat), _CAST_ELEMENTS):
+                yield self._cast(recipe, flat[at : at + _CAST_ELEMENTS], first * columns + at)
 
-    def _cast(self, recipe: Recipe, rows: values.Array, first_index: int) -> values.Array:
-        result = self._caster.to_bf16(rows)
-        if (index := values.first_not_finite(result)) is not None:
+    def _cast(self, recipe: Recipe, flat: values.Array, first_index: int) -> values.Array:
+        result = self._caster.cast(flat, recipe.dtype)
+        if (index := _first_bad(result, recipe)) is not None:
             path, name = recipe.store.path(recipe.source.file), recipe.source.name
             name += " (with the adapter merged)" * any(t.inputs() for t in recipe.transforms)
             where = values.position(recipe.shape, first_index + index)
-            raise DraftdockError(not_finite(path, name, values.value_at(rows, index), where))
+            finding = not_finite(path, name, values.value_at(flat, index), where)
+            raise DraftdockError(finding)
         return result.view(np.uint8)
+
+
+def _first_bad(flat: values.Array, recipe: Recipe) -> int | None:
+    """Where the first NaN or Inf is."""
+    return values.first_not_finite(flat) if recipe.dtype in values.READABLE_DTYPES else None

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from draftdock.converter import rules
+from draftdock.converter.inputs import Inputs
 from draftdock.converter.output.execution import (
     ConversionJob,
     check_without_writing,
@@ -13,7 +14,7 @@ from draftdock.converter.output.execution import (
 )
 from draftdock.converter.output.existing import refuse_overlap
 from draftdock.converter.plan import make_plan
-from draftdock.converter.planner import Inputs, prepare_source
+from draftdock.converter.planner import prepare_source
 from draftdock.converter.side_files import side_files
 from draftdock.converter.source import Source
 from draftdock.converter.source_versions import record_versions
@@ -44,6 +45,7 @@ def convert(
     tokenizer_path: Location | None = None,
     config_path: Location | None = None,
     align_to: Location | None = None,
+    keep_base_pipeline: bool = False,
     max_shard_size: int = DEFAULT_SHARD_SIZE,
     workers: int | None = None,
     part: tuple[int, int] = (0, 1),
@@ -64,7 +66,16 @@ def convert(
     keep_metadata = bool(cache_location) and not dry_run
     serving = load_serving(server, cache_location, beside=beside, store=keep_metadata)
 
-    inputs = Inputs(checkpoint_path, model, adapter_path, tokenizer_path, config_path, align_to)
+    inputs = Inputs(
+        checkpoint_path,
+        shown,
+        model,
+        adapter_path,
+        tokenizer_path,
+        config_path,
+        align_to,
+        keep_base_pipeline,
+    )
     source = prepare_source(inputs, serving)
     if not isinstance(source, Source):
         return _refusal((*serving.findings, *source), policy)

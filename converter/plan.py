@@ -1,7 +1,6 @@
 """Every output file, header and byte offset, known before a weight is read."""
 
 import hashlib
-import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -19,8 +18,8 @@ from draftdock.model.manifest import Change, FileEntry, Manifest, read_manifest
 from draftdock.storage import checksum
 from draftdock.system.jsonfile import dump_json
 from draftdock.weights.filenames import INDEX
-from draftdock.weights.safetensors import bf16_header
-from draftdock.weights.tensors import TensorMeta
+from draftdock.weights.safetensors import encode_header
+from draftdock.weights.tensors import DTYPE_BITS, TensorMeta
 
 # What reading does to a stored tensor: the kind of change, its wording, and where it applies.
 _READ_AS: tuple[tuple[str, str, Callable[[TensorMeta], object]], ...] = (
@@ -88,7 +87,7 @@ def make_plan(source: Source, side: SideFiles, max_shard_size: int) -> Plan:
     )
     weight_map = {recipe.name: shard.name for shard in shards for _, recipe in shard.tensors}
     index = {
-        "metadata": {"total_size": sum(map(_size, source.recipes.values()))},
+        "metadata": {"total_size": sum(recipe.size for recipe in source.recipes.values())},
         "weight_map": dict(sorted(weight_map.items())),
     }
     model = source.model
@@ -100,29 +99,27 @@ def make_plan(source: Source, side: SideFiles, max_shard_size: int) -> Plan:
     )
 
 
-def _size(recipe: Recipe) -> int:
-    return 2 * math.prod(recipe.shape)
-
-
 def _group(recipes: Sequence[Recipe], limit: int) -> Iterator[list[Recipe]]:
     """A tensor is never split, so one that exceeds the limit has a shard to itself."""
     group: list[Recipe] = []
     total = 0
     for recipe in recipes:
-        if group and total + _size(recipe) > limit:
+        if group and total + recipe.size > limit:
             yield group
             group, total = [], 0
         group.append(recipe)
-        total += _size(recipe)
+        total += recipe.size
     yield group
 
 
 def _shard(name: str, recipes: Sequence[Recipe]) -> Shard:
-    header = bf16_header((recipe.name, recipe.shape) for recipe in recipes)
+    # The widest dtypes come first, so that every tensor is aligned for memory mapping.
+    recipes = sorted(recipes, key=lambda recipe: -DTYPE_BITS[recipe.dtype])
+    header = encode_header((recipe.name, recipe.dtype, recipe.shape) for recipe in recipes)
     placed, end = [], len(header)
     for recipe in recipes:
         placed.append((end, recipe))
-        end += _size(recipe)
+        end += recipe.size
     return Shard(name, header, tuple(placed), end)
 
 

@@ -1,13 +1,14 @@
 """How each output tensor is made: a stored tensor, and the transforms that it passes through."""
 
 import functools
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 from draftdock.storage.base import Store
 from draftdock.weights import values
-from draftdock.weights.tensors import Shape, TensorMeta
+from draftdock.weights.tensors import DTYPE_BITS, Shape, TensorMeta
 
 # Arithmetic runs on chunks of this size, so that rounding never depends on the store or workers.
 FLOAT_ELEMENTS = 1 << 18
@@ -44,11 +45,17 @@ class Recipe:
     store: Store
     source: TensorMeta
     transforms: tuple[Transform, ...] = ()
+    dtype: str = "BF16"  # as written. What is no float is copied as it is stored.
 
     @functools.cached_property
     def shape(self) -> Shape:
         """The shape as written."""
         return functools.reduce(lambda s, step: step.shape(s), self.transforms, self.source.shape)
+
+    @property
+    def size(self) -> int:
+        """The bytes as written."""
+        return math.prod(self.shape) * DTYPE_BITS[self.dtype] // 8
 
     @property
     def inputs(self) -> list[tuple[Store, TensorMeta]]:

@@ -90,3 +90,59 @@ NOT_MOUNTED = Rule(
     "it. A CI job that uploads from the same container can ignore this.",
     fix="Mount a folder with -v HOST_FOLDER:/work, and give a path under /work.",
 )
+ADAPTER_INERT = Rule(
+    "CKP091",
+    "warning",
+    "The adapter changes the weights",
+    why="The output would be the base model under another name, as it is in peft.",
+    fix="Check that the adapter was saved after training, and that lora_alpha in "
+    "adapter_config.json is the value that it was trained with.",
+)
+ADAPTER_FILE_UNUSED = Rule(
+    "CKP092",
+    "warning",
+    "Nothing that was trained lies unused beside the adapter",
+    why="Some trainers save embeddings, norms or a template in files that peft does not load.",
+    fix="If the file belongs to the fine-tune, merge it with the trainer's own script and convert "
+    "the result. Otherwise move it away.",
+)
+STOP_ADDED = Rule(
+    "CKP093",
+    "info",
+    "The fine-tune stops at the same tokens as its base",
+    why="Engines stop at the ids in the configs, which an adapter does not carry. Without the "
+    "fine-tune's own stop token, its replies would never end.",
+    fix="Nothing. The output's configs list the base's stop tokens and the fine-tune's.",
+)
+ADAPTER_SPLITS = Rule(
+    "CKP094",
+    "warning",
+    "The adapter's tokenizer splits text as its base's does",
+    why="transformers 5 can rebuild a tokenizer's pipeline when it loads and saves it. The "
+    "result then no longer matches the other models of its family, such as a draft.",
+    fix="Convert with --keep_base_pipeline, which keeps the added tokens and the chat template.",
+)
+OTHER_MEANINGS = Rule(
+    "CKP095",
+    "error",
+    "A tokenizer from elsewhere gives each id the meaning that the weights have learnt",
+    why="The model would load, and read and write other text than it was trained on.",
+    fix="Use the tokenizer that the model was trained with. If this is it, and the source's own "
+    "is the wrong one, pass --ignore CKP095; the manifest records that.",
+)
+ROWS_NOT_SAVED = Rule(
+    "CKP096",
+    "warning",
+    "The adapter holds a row for each token that it adds",
+    why="A row that was made by resizing and never saved is lost. It is written as the mean of "
+    "the others, with which the model cannot tell that token apart, or never chooses it.",
+    fix="Save the adapter again with save_embedding_layers=True.",
+)
+TEMPLATE_LOST = Rule(
+    "CKP097",
+    "warning",
+    "A tokenizer from elsewhere keeps the chat template",
+    why="A model answers worse in any other format than the one that it was tuned on.",
+    fix="If the model was tuned with the earlier template, copy that into the new tokenizer's "
+    "folder as chat_template.jinja.",
+)

@@ -101,7 +101,7 @@ def _config(source: Source) -> dict[str, Any]:
 def _generation_config(
     source: Source, stored: Mapping[str, Any], config: Mapping[str, Any]
 ) -> dict[str, Any]:
-    if not stored:
+    if not stored or GENERATION_CONFIG not in source.model.checkpoint.store.files:
         keys = ("bos_token_id", "eos_token_id", "pad_token_id")
         sections = (config.get("text_config") or {}, config)
         stored = {k: s[k] for s in sections for k in keys if s.get(k) is not None}

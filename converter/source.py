@@ -1,20 +1,22 @@
 """What is to be written: the checked source, which each transform's module then changes."""
 
-from collections.abc import Iterable, Mapping
+import contextlib
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from draftdock.converter import rules
 from draftdock.converter.recipes import Recipe
 from draftdock.findings.checks import run_checks
-from draftdock.findings.finding import Finding
+from draftdock.findings.finding import DraftdockError, Finding
 from draftdock.findings.wording import quote
 from draftdock.model.description import architecture_name
-from draftdock.model.manifest import Change
+from draftdock.model.manifest import Change, read_manifest
 from draftdock.model.model import ModelWeights, PartialModel
 from draftdock.storage import Store
 from draftdock.validators.checkpoint import check_weights, family, inventory, tokenizer
-from draftdock.validators.checkpoint.contents import head_differs
+from draftdock.validators.checkpoint.contents import edited_side_files, head_differs
+from draftdock.validators.checkpoint.zeros import zero_findings
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,19 @@ class Source:
     generation_updates: Mapping[str, Any] = field(default_factory=dict)
     other_inputs: tuple[Store, ...] = ()
 
+    def with_recipes(self, recipes: Mapping[str, Recipe]) -> "Source":
+        """The source with these recipes, and a model whose tensors have their shapes."""
+        shapes = {name: recipe.shape for name, recipe in recipes.items()}
+        model = replace(
+            self.model,
+            config=replace(
+                self.model.config, vocab_size=shapes[self.model.architecture.embedding][0]
+            ),
+            tensors={name: replace(r.source, shape=r.shape) for name, r in recipes.items()},
+            expected=shapes,
+        )
+        return replace(self, model=model, recipes=recipes)
+
     def noting(
         self, found: Iterable[Finding], changes: Iterable[Change] = (), inputs: Iterable[Store] = ()
     ) -> "Source":
@@ -38,16 +53,25 @@ class Source:
 
 
 def check_source(model: PartialModel, merging: bool) -> Source | tuple[Finding, ...]:
-    """The weights as checked by `inspect`'s rules; only findings if the architecture is unknown."""
+    """The weights as checked by `inspect`'s rules; only findings if they are unsound."""
     checked = check_weights(model, "source").findings
     findings = tuple(filter(None, (_for_converting(f, model, merging) for f in checked)))
-    if not isinstance(model, ModelWeights):
-        return findings if merging else findings + check_tokenizer(model)
     shared, store = model.embedding, model.checkpoint.store  # what is absent is tied to `shared`
-    if shared is None or any(finding.severity == "error" for finding in checked):
-        return Source(model, findings)
+    sound = not any(finding.severity == "error" for finding in checked)
+    if not (sound and shared and isinstance(model, ModelWeights)):
+        return findings if merging else findings + check_tokenizer(model)
     recipes = {n: Recipe(n, store, model.tensors.get(n, shared)) for n in model.expected}
-    return Source(model, (*findings, *head_differs(model)), recipes)
+    return Source(model, (*findings, *head_differs(model), *_check_files(model)), recipes)
+
+
+def _check_files(model: ModelWeights) -> Iterator[Finding]:
+    """What can be told before streaming, which verifies the shards against their manifest."""
+    yield from zero_findings(model)
+    store = model.checkpoint.store
+    with contextlib.suppress(DraftdockError):  # streaming reports a manifest that cannot be read
+        if manifest := read_manifest(store):
+            hint = "Nothing, if the edit is yours: the output has it, and a manifest to match."
+            yield from (replace(each, hint=hint) for each in edited_side_files(store, manifest))
 
 
 def check_tokenizer(model: PartialModel) -> tuple[Finding, ...]:

@@ -6,10 +6,10 @@ from typing import Any
 
 from draftdock.converter.source import Source
 from draftdock.converter.transforms.vocabulary import ResizeRows
-from draftdock.findings.wording import count
+from draftdock.findings.wording import count, quote, some
 from draftdock.model.manifest import Change
 from draftdock.model.model import PartialModel
-from draftdock.tokenizer.model import Tokenizer
+from draftdock.tokenizer.model import Tokenizer, is_placeholder
 from draftdock.tokenizer.stages import inserted_ids
 from draftdock.validators.pair import Pair, alignment, check_tokenizers
 from draftdock.validators.pair.model import vocabulary_rows
@@ -44,7 +44,7 @@ def align(source: Source, target: PartialModel) -> Source:
         model=draft.with_tokenizer(_tokenizer(pair)),
         findings=tuple(f for f in source.findings if f.code not in alignment.CURED_IN_DRAFT),
         recipes={**source.recipes, **{name: source.recipes[name].then(resize) for name in names}},
-        config_updates={"vocab_size": rows, **config_updates},
+        config_updates={**source.config_updates, "vocab_size": rows, **config_updates},
         generation_updates=generation_updates,
     ).noting((), changes, [target.checkpoint.store])
 
@@ -105,11 +105,15 @@ def _id_updates(
 def _row_changes(pair: Pair, before: int, rows: int) -> Iterator[Change]:
     details = {"rows_before": before, "rows": rows, "target": pair.target.location}
     if rows > before:
+        description = f"Grew the embedding and the head from {before:,} to {rows:,} rows, each new "
+        description += "one the mean of the tokens' rows"
+        texts = pair.sides[0].texts
+        filled = [id for id in range(before, rows) if id in texts and not is_placeholder(texts[id])]
+        if filled:
+            named = some([f"{quote(texts[id])} (id {id})" for id in filled])
+            description += f"; the draft has not learnt, and never proposes, {named}"
         yield Change(
-            "align_rows",
-            f"Grew the embedding and the head from {before:,} to {rows:,} rows, each new one the "
-            "mean of the tokens' rows",
-            {**details, alignment.FILLED: list(range(before, rows))},
+            "align_rows", description, {**details, alignment.FILLED: list(range(before, rows))}
         )
     elif rows < before:
         description = f"Trimmed the embedding and the head from {before:,} to {rows:,} rows"

@@ -7,7 +7,8 @@ import functools
 
 import numpy as np
 
-from draftdock.weights.values import BF16, Array, as_float32
+from draftdock.weights.tensors import FLOAT_DTYPES
+from draftdock.weights.values import BF16, Array, as_float32, numpy_dtype
 
 _NAN = 0x7FC0
 
@@ -18,6 +19,16 @@ class Caster:
     def __init__(self) -> None:
         self._result = np.empty(0, np.uint16)
         self._wide = np.empty(0, np.intp)
+
+    def cast(self, values: Array, dtype: str) -> Array:
+        """The values as a flat array of a dtype. Those that are no floats are in it already."""
+        if dtype == "BF16":
+            return self.to_bf16(values)
+        if dtype not in FLOAT_DTYPES:
+            return values.reshape(-1)
+        exact = as_float32(values) if values.dtype == BF16 else values
+        with np.errstate(all="ignore"):  # the caller scans the result
+            return exact.astype(numpy_dtype(dtype), copy=False).reshape(-1)
 
     def to_bf16(self, values: Array) -> Array:
         """A flat array. What is not finite stays so, and what overflows becomes Inf."""

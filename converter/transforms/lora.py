@@ -1,182 +1,114 @@
-"""`convert --adapter_path`: merging a LoRA adapter into its base model's tensors."""
+"""`convert --adapter_path`: matching a LoRA adapter with its base's tensors, as peft loads it."""
 
-import functools
 import math
 import re
 from collections import defaultdict
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from draftdock.converter import rules
-from draftdock.converter.adapter import Adapter, open_adapter
-from draftdock.converter.recipes import Recipe, Rows, Transform
+from draftdock.converter.adapter import Adapter, with_further_weights
+from draftdock.converter.recipes import Recipe
 from draftdock.converter.source import Source
-from draftdock.converter.transforms.vocabulary import column_sums
+from draftdock.converter.transforms.low_rank import LowRank, is_zero, survives_rounding
+from draftdock.converter.transforms.vocabulary import ReplaceRows, ResizeRows
 from draftdock.families.base import Architecture
 from draftdock.families.names import standard_name
 from draftdock.findings.finding import Finding
 from draftdock.findings.wording import count, quote, some
 from draftdock.model.manifest import Change
-from draftdock.storage import Location, Store
-from draftdock.tokenizer.read import read_tokenizer
+from draftdock.model.model import ModelWeights
 from draftdock.weights.filenames import ADAPTER_CONFIG
-from draftdock.weights.tensors import Extent, TensorMeta
-from draftdock.weights.values import Array, as_float32, read_float32
+from draftdock.weights.tensors import TensorMeta
+from draftdock.weights.values import read_float32
 
-_PART = re.compile(
+_FACTOR = re.compile(
     r"(?P<module>.+)\.lora_(?P<part>A|B|embedding_A|embedding_B|magnitude_vector)"
     r"(\.default)?(\.weight|(?P<bias>\.bias))?"
 )
-_WRAPPER = re.compile(r"\.(base_layer|modules_to_save(\.default)?)(?=\.)")
+_TOKEN_ROWS = re.compile(r"\.trainable_tokens_delta(\.default)?$")
+_WRAPPER = re.compile(
+    r"\.(base_layer|token_adapter|original_module|modules_to_save(\.default)?)(?=\.)"
+)
+_VOCABULARY_MODULES = ("embed_tokens", "lm_head")  # the only names that peft ties
+
+Recipes = dict[str, Recipe]
 
 
-@dataclass(frozen=True)
-class LowRank(Transform):
-    """Adds scale * B @ A, or its transpose for an embedding. To a bias it adds scale * B."""
+@dataclass
+class _Contents:
+    """An adapter's tensors, by the standard name of the base's tensor that each one changes."""
 
-    store: Store
-    a: TensorMeta
-    b: TensorMeta
-    scale: float
-    embedding: bool = False
-    magnitude: TensorMeta | None = None  # DoRA
-    rounds = True
-
-    def inputs(self) -> list[tuple[Store, TensorMeta]]:
-        return [(self.store, tensor) for tensor in (self.a, self.b, self.magnitude) if tensor]
-
-    def identity(self) -> Mapping[str, object]:
-        fields = {"a": self.a, "b": self.b, "scale": self.scale, "embedding": self.embedding}
-        key = "added_bias" if len(self.b.shape) == 1 else "update"
-        return {key: ("LowRank", fields | {"magnitude": self.magnitude})}
-
-    def reader(self, before: Recipe, start: int, stop: int) -> Rows:
-        base, (left, right) = before.reader(start, stop), self._factors(start, stop)
-        magnitude = self._whole(self.magnitude) if self.magnitude else None
-
-        def read(first: int, last: int) -> Array:
-            rows = as_float32(base(first, last))
-            with np.errstate(all="ignore"):  # the result is scanned, which names the position
-                delta = left[first - start : last - start] @ right
-                delta *= self.scale
-                rows += delta
-                if magnitude is not None and self.embedding:
-                    rows *= magnitude[:, 0] / _norms(before.then(replace(self, magnitude=None)))
-                elif magnitude is not None:
-                    rows *= magnitude[first:last] / np.linalg.norm(rows, axis=1, keepdims=True)
-            return rows
-
-        return read
-
-    def _whole(self, tensor: TensorMeta) -> Array:
-        return read_float32(self.store, tensor, 0, tensor.shape[0])
-
-    def _factors(self, start: int, stop: int) -> tuple[Array, Array]:
-        """Two matrices whose product is these rows of the update."""
-        store, a, b = self.store, self.a, self.b
-        if not self.embedding:
-            right = self._whole(a) if len(b.shape) == 2 else np.ones((1, 1), np.float32)
-            return read_float32(store, b, start, stop), right
-        if a.extents[0].strides:
-            return self._whole(a)[:, start:stop].T, self._whole(b).T
-        # An embedding's A has a column for each token. As a vector, just these can be read.
-        vector = Extent(a.file, a.extents[0].offset, (a.elements,))
-        flat = replace(a, shape=vector.shape, extents=(vector,))
-        starts = range(0, a.elements, a.shape[1])
-        columns = [read_float32(store, flat, row + start, row + stop) for row in starts]
-        return np.hstack(columns), self._whole(b).T
+    whole: dict[str, TensorMeta] = field(default_factory=dict)
+    originals: dict[str, TensorMeta] = field(default_factory=dict)  # before modules_to_save's copy
+    token_rows: dict[str, TensorMeta] = field(default_factory=dict)
+    factors: dict[str, dict[str, TensorMeta]] = field(default_factory=lambda: defaultdict(dict))
+    modules: dict[str, str] = field(default_factory=dict)  # the module's name in training
 
 
-@functools.lru_cache(maxsize=4)
-def _norms(embedding: Recipe) -> Array:
-    """DoRA normalises each column of an embedding over all its tokens."""
-    return np.sqrt(column_sums(embedding, embedding.shape[0], np.square)).astype(np.float32)
+def merge_adapter(source: Source, adapter: Adapter) -> Source:
+    """The source with the adapter's weights in its recipes. They may have grown the vocabulary."""
+    model, recipes = source.model, dict(source.recipes)
 
+    def fits(name: str, tensor: TensorMeta) -> bool:
+        standard = _base_name(name, model.architecture)
+        return standard in recipes and _has_shape(tensor, recipes[standard], model.architecture)
 
-def merge_adapter(source: Source, path: Location, own_tokenizer: bool) -> Source:
-    """The source with an adapter merged, and with its tokenizer unless `own_tokenizer`."""
-    model, adapter = source.model, open_adapter(path)
-    recipes, findings = _merge(source.recipes, adapter, model.architecture, model.config.tied)
+    adapter, findings = with_further_weights(adapter, model.checkpoint, fits)
+    contents = _sort_tensors(adapter, recipes, model.architecture)
+    _require_every_target(adapter, model, {*contents.whole, *contents.factors})
+    recipes |= _whole_tensors(adapter, contents, model, recipes)
+    findings += _put_token_rows(adapter, contents, model, recipes)
+    findings += _add_updates(adapter, contents, model, recipes)
+    findings += _without_effect(adapter, recipes)
+
     updated = sum(bool(r.transforms) and len(r.shape) > 1 for r in recipes.values())
     replaced = [name for name, recipe in recipes.items() if recipe.store is adapter.store]
     description = f"Merged a LoRA adapter into {count(updated, 'tensor')}, in float32"
     description += f", and took {count(len(replaced), 'tensor')} whole from it" if replaced else ""
-    changes = [Change("merge_adapter", description, {"replaced": replaced})]
-    model = replace(
-        model,
-        config=replace(model.config, vocab_size=recipes[model.architecture.embedding].shape[0]),
-        tensors={name: recipe.source for name, recipe in recipes.items()},
-        expected={name: recipe.shape for name, recipe in recipes.items()},
-    )
-    # A trainer saves the fine-tune's added tokens and chat template beside the adapter.
-    model_type = model.config.model_type
-    if not own_tokenizer and (trained := read_tokenizer(adapter.store, model_type=model_type)):
-        changes.append(Change("tokenizer", "Took the tokenizer that was saved with the adapter"))
-        model = model.with_tokenizer(trained)
-    return replace(source, model=model, recipes=recipes).noting(findings, changes, [adapter.store])
+    change = Change("merge_adapter", description, {"replaced": replaced})
+    return source.with_recipes(recipes).noting(findings, [change], [adapter.store])
 
 
-def _merge(
-    recipes: Mapping[str, Recipe], adapter: Adapter, architecture: Architecture, tied: bool
-) -> tuple[dict[str, Recipe], list[Finding]]:
-    """The recipes with the adapter in them. A saved embedding may have grown the vocabulary."""
-    merged = dict(recipes)
-    embedding, head = architecture.embedding, architecture.head
-    parts: dict[str, dict[str, TensorMeta]] = defaultdict(dict)
-    modules = {}  # a weight's standard name -> its module's name in training
+def _base_name(stored: str, architecture: Architecture) -> str:
+    return standard_name(_WRAPPER.sub("", _TOKEN_ROWS.sub(".weight", stored)), architecture)
+
+
+def _has_shape(tensor: TensorMeta, base: Recipe, architecture: Architecture) -> bool:
+    skip = 1 if base.name in (architecture.embedding, architecture.head) else 0  # added tokens
+    return len(tensor.shape) == len(base.shape) and tensor.shape[skip:] == base.shape[skip:]
+
+
+def _sort_tensors(adapter: Adapter, recipes: Recipes, architecture: Architecture) -> _Contents:
+    contents = _Contents()
     for name, tensor in adapter.tensors.items():
-        if ".original_module." in name:  # the untrained twin of a module in modules_to_save
-            continue
-        match = _PART.fullmatch(name)
-        stored = f"{match['module']}.weight" if match else _WRAPPER.sub("", name)
-        standard = standard_name(stored, architecture)
+        factor = _FACTOR.fullmatch(name)
+        standard = _base_name(f"{factor['module']}.weight" if factor else name, architecture)
         if standard not in recipes:
             raise adapter.refusal(f"The base model has no tensor for {quote(name, 160)}")
-        if match:
-            parts[standard][match["part"] + (match["bias"] or "")] = tensor
-            modules[standard] = match["module"].removeprefix("base_model.model.")
+        if factor and ".original_module." in name:  # peft never runs it
             continue
-        skip = 1 if standard in (embedding, head) else 0  # tokens may have been added
-        wanted = recipes[standard].shape
-        if len(tensor.shape) != len(wanted) or tensor.shape[skip:] != wanted[skip:]:
-            message = f"{name} has shape {list(tensor.shape)}, but the base's is {list(wanted)}"
+        module = factor["module"] if factor else _TOKEN_ROWS.sub(".weight", name).rpartition(".")[0]
+        module = _WRAPPER.sub("", f"{module}.")[:-1].removeprefix("base_model.model.")
+        contents.modules[standard] = module
+        if factor:
+            contents.factors[standard][factor["part"] + (factor["bias"] or "")] = tensor
+        elif not _has_shape(tensor, recipes[standard], architecture):
+            wanted = list(recipes[standard].shape)
+            message = f"{name} has shape {list(tensor.shape)}, but the base's is {wanted}"
             raise adapter.refusal(message)
-        merged[standard] = Recipe(standard, adapter.store, tensor)
-    if not parts:
+        elif _TOKEN_ROWS.search(name):
+            contents.token_rows[standard] = tensor
+        else:
+            (contents.originals if ".original_module." in name else contents.whole)[standard] = (
+                tensor
+            )
+    if not contents.factors:
         raise adapter.refusal("The adapter has no LoRA tensors")
-    _require_every_target(
-        adapter, recipes, {n for n in merged if merged[n] is not recipes[n]} | set(parts)
-    )
-
-    # A saved base layer is still the shared weight; only modules_to_save makes a copy.
-    for name, twin in ((embedding, head), (head, embedding)):
-        shared = tied and merged[twin] is recipes[twin] and merged[name] is not recipes[name]
-        copied = _is_listed(name, adapter.settings.get("modules_to_save"))
-        if shared and (not copied or adapter.settings.get("ensure_weight_tying")):
-            merged[twin] = replace(merged[name], name=twin)
-    if merged[embedding].shape != merged[head].shape:
-        raise adapter.refusal("The adapter resizes only one of the embedding and the head")
-
-    for name, tensors in parts.items():
-        update = _low_rank(adapter, modules[name], tensors, merged[name])
-        merged[name] = merged[name].then(update)
-        if bias := tensors.get("B.bias"):
-            bias_name = name.removesuffix("weight") + "bias"
-            if bias_name not in merged or bias.shape != merged[bias_name].shape:
-                raise adapter.refusal(f"lora_bias needs {bias_name}, which the base lacks")
-            merged[bias_name] = merged[bias_name].then(replace(update, b=bias))
-
-    findings = []
-    adapted = [name for name in (embedding, head) if name in parts]
-    if tied and adapted and adapter.settings.get("ensure_weight_tying") and embedding in parts:
-        merged[head] = replace(merged[embedding], name=head)
-    elif tied and adapted:
-        message = f"The base is tied, and the adapter updates {' and '.join(adapted)} separately"
-        findings.append(rules.ADAPTER_UNTIES.finding(adapter.store.path(adapter.file), message))
-    return merged, findings
+    return contents
 
 
 def _is_listed(weight: str, modules: Any) -> bool:
@@ -186,21 +118,161 @@ def _is_listed(weight: str, modules: Any) -> bool:
     return any(f".{weight}".endswith(f".{module}.weight") for module in names)
 
 
-def _require_every_target(adapter: Adapter, recipes: Mapping[str, Recipe], held: set[str]) -> None:
+def _require_every_target(adapter: Adapter, model: ModelWeights, held: set[str]) -> None:
     """peft would leave a module whose tensors are absent at its start, with only a warning."""
     settings = adapter.settings
     listed = ["modules_to_save"]
     if settings.get("layers_to_transform") in (None, []) and not settings.get("exclude_modules"):
         listed.append("target_modules")
-    wanted = [name for name in recipes if any(_is_listed(name, settings.get(k)) for k in listed)]
+    names = [name for name in model.expected if ".experts." not in name]  # no modules in peft
+    wanted = [name for name in names if any(_is_listed(name, settings.get(k)) for k in listed)]
     if missing := [name for name in wanted if name not in held]:
-        raise adapter.refusal(
-            f"{ADAPTER_CONFIG} calls for tensors that are absent: {some(missing)}"
-        )
+        message = f"{ADAPTER_CONFIG} calls for tensors that are absent: {some(missing)}"
+        raise adapter.refusal(message)
+
+
+def _whole_tensors(
+    adapter: Adapter, contents: _Contents, model: ModelWeights, recipes: Recipes
+) -> Recipes:
+    """Recipes for the tensors that the adapter holds whole, and for those tied to them."""
+    saved = {name: Recipe(name, adapter.store, tensor) for name, tensor in contents.whole.items()}
+    embedding, head = model.architecture.embedding, model.architecture.head
+    for name, twin in ((embedding, head), (head, embedding)) if model.config.tied else ():
+        if name not in contents.whole or twin in contents.whole:
+            continue
+        # A saved base layer is still the shared weight; only modules_to_save makes a copy.
+        copied = _is_listed(name, adapter.settings.get("modules_to_save"))
+        original = contents.originals.get(name)
+        if not copied or adapter.settings.get("ensure_weight_tying"):
+            saved[twin] = replace(saved[name], name=twin)
+        elif original and original.shape != recipes[twin].shape:
+            saved[twin] = Recipe(twin, adapter.store, original)
+    return saved
+
+
+def _token_ids(adapter: Adapter, module: str) -> Any:
+    """What trainable_token_indices says of one module; a plain list is the embedding's."""
+    indices = adapter.settings.get("trainable_token_indices")
+    if isinstance(indices, dict):
+        return next((ids for key, ids in indices.items() if module.endswith(key)), None)
+    return indices
+
+
+def _put_token_rows(
+    adapter: Adapter, contents: _Contents, model: ModelWeights, recipes: Recipes
+) -> list[Finding]:
+    """Put in the rows of trainable_token_indices, and give the embedding and head equal rows."""
+    embedding, head = model.architecture.embedding, model.architecture.head
+    trained = {}
+    for name, rows in contents.token_rows.items():
+        ids = _token_ids(adapter, contents.modules[name])
+        limit = 2 * max(recipes[name].shape[0], rows.shape[0])
+        valid = isinstance(ids, list) and all(type(id) is int and 0 <= id < limit for id in ids)
+        if not valid or len(ids) != rows.shape[0] or len(set(ids)) != len(ids):
+            message = f"trainable_token_indices does not give an id for each row of {rows.name}"
+            raise adapter.refusal(message)
+        trained[name] = ReplaceRows(adapter.store, rows, tuple(ids))
+    indices = adapter.settings.get("trainable_token_indices")
+    if model.config.tied and embedding in trained:
+        trained.setdefault(head, trained[embedding])
+    modules = [contents.modules.get(name, name.removesuffix(".weight")) for name in trained]
+    keys = indices if isinstance(indices, dict) else [""] if indices else []
+    if not all(any(module.endswith(key) for module in modules) for key in keys):
+        raise adapter.refusal("trainable_token_indices calls for tensors that are absent")
+
+    saved = {recipes[name].shape[0] for name in (embedding, head)}
+    if len(saved) > 1 and min(saved) < model.expected[embedding][0]:
+        raise adapter.refusal("The adapter shrinks only one of the embedding and the head")
+    total = max([*saved, *(max(each.ids) + 1 for each in trained.values())])
+    findings = []
+    for name in dict.fromkeys((embedding, head)):
+        stored = recipes[name].shape[0]
+        if stored < total:
+            recipes[name] = recipes[name].then(ResizeRows(total, stored))
+        if lost := sorted(
+            set(range(stored, total)) - set(trained[name].ids if name in trained else ())
+        ):
+            message = f"The adapter has no row of {name} for the added {count(len(lost), 'id')}"
+            path = adapter.store.path(adapter.file)
+            findings.append(rules.ROWS_NOT_SAVED.finding(path, f"{message}: {some(lost)}"))
+    recipes |= {name: recipes[name].then(rows) for name, rows in trained.items()}
+    return findings
+
+
+def _add_updates(
+    adapter: Adapter, contents: _Contents, model: ModelWeights, recipes: Recipes
+) -> list[Finding]:
+    """Add each low-rank update to its recipe. Warns if a tied pair is updated separately."""
+    embedding, head = model.architecture.embedding, model.architecture.head
+    factors = dict(contents.factors)
+    tied = model.config.tied and embedding in factors and _ties_updates(adapter.settings)
+    updates: dict[str, LowRank] = {}
+    for name, tensors in factors.items():
+        if not (tied and name == head):
+            updates[name] = _low_rank(adapter, contents.modules[name], tensors, recipes[name])
+    if tied:
+        module = contents.modules.get(head, _VOCABULARY_MODULES[1])
+        shared = updates[embedding]
+        updates[head] = _tied_update(adapter, module, factors.get(head), recipes[head], shared)
+        if updates[head] == shared:
+            recipes[head] = replace(recipes[embedding], name=head)
+    for name, update in updates.items():
+        recipes[name] = recipes[name].then(update)
+        if bias := factors.get(name, {}).get("B.bias"):
+            bias_name = name.removesuffix("weight") + "bias"
+            if bias_name not in recipes or bias.shape != recipes[bias_name].shape:
+                raise adapter.refusal(f"lora_bias needs {bias_name}, which the base lacks")
+            recipes[bias_name] = recipes[bias_name].then(replace(update, b=bias))
+    adapted = [name for name in (embedding, head) if name in updates]
+    if not model.config.tied or tied or not adapted:
+        return []
+    message = f"The base is tied, and the adapter updates {' and '.join(adapted)} separately"
+    return [rules.ADAPTER_UNTIES.finding(adapter.store.path(adapter.file), message)]
+
+
+def _ties_updates(settings: Mapping[str, Any]) -> bool:
+    """Whether peft gives a tied head the embedding's A and B."""
+
+    def names_vocabulary(modules: Any) -> bool:
+        if isinstance(modules, str):
+            return any(_matches(modules, name) for name in _VOCABULARY_MODULES)
+        listed = modules if isinstance(modules, list) else []
+        return any(str(name).split(".")[-1] in _VOCABULARY_MODULES for name in listed)
+
+    saved, targeted = (settings.get(key) for key in ("modules_to_save", "target_modules"))
+    asked = bool(settings.get("ensure_weight_tying"))
+    return asked and names_vocabulary(targeted) and not names_vocabulary(saved)
+
+
+def _matches(pattern: str, name: str) -> bool:
+    try:
+        return bool(re.fullmatch(pattern, name))
+    except re.error:
+        return False
+
+
+def _tied_update(
+    adapter: Adapter,
+    module: str,
+    tensors: Mapping[str, TensorMeta] | None,
+    head: Recipe,
+    shared: LowRank,
+) -> LowRank:
+    """A tied head shares only A and B. Its scale and its DoRA magnitude are its own."""
+    rank = shared.a.shape[0]
+    if tensors is None and not shared.magnitude:
+        return replace(shared, scale=_scale(adapter, module))
+    borrowed = tensors and "A" in tensors and tensors["A"].shape[:1] == (rank,)
+    own = _low_rank(adapter, module, tensors or {}, head, rank if borrowed else 0)
+    # Some starts, or casting the model, part the two, and then each is what was trained.
+    ours = read_float32(adapter.store, own.a, 0, own.a.shape[0])
+    theirs = read_float32(adapter.store, shared.b, 0, shared.b.shape[0])
+    alike = own.scale == shared.scale and not own.magnitude and np.array_equal(ours, theirs.T)
+    return shared if alike else own
 
 
 def _low_rank(
-    adapter: Adapter, module: str, tensors: Mapping[str, TensorMeta], base: Recipe
+    adapter: Adapter, module: str, tensors: Mapping[str, TensorMeta], base: Recipe, rank: float = 0
 ) -> LowRank:
     embedding = "embedding_A" in tensors
     names = {"embedding_A", "embedding_B"} if embedding else {"A", "B"}
@@ -209,19 +281,24 @@ def _low_rank(
     stray = set(tensors) - names - {"magnitude_vector", "B.bias"}
     if a is None or b is None or stray or bool(magnitude) != bool(adapter.settings.get("use_dora")):
         raise adapter.refusal(f"The LoRA tensors of {module} are not those that the config implies")
-    rank = _setting(adapter, module, "r", "rank_pattern")
-    outputs, inputs = (
-        (base.shape[::-1] if embedding else base.shape) if len(base.shape) == 2 else (0, 0)
-    )
+    rank = rank or _setting(adapter, module, "r", "rank_pattern")
+    shape = base.shape if len(base.shape) == 2 else (0, 0)
+    outputs, inputs = shape[::-1] if embedding else shape
     fits = a.shape == (rank, inputs) and b.shape == (outputs, rank)
     if not fits or (magnitude and magnitude.shape != (outputs,)):
         raise adapter.refusal(
             f"{module} has A {list(a.shape)} and B {list(b.shape)}, which do not fit rank {rank} "
             f"and the base's {list(base.shape)}"
         )
+    return LowRank(adapter.store, a, b, _scale(adapter, module), embedding, magnitude)
+
+
+def _scale(adapter: Adapter, module: str) -> float:
+    rank = _setting(adapter, module, "r", "rank_pattern")
+    if rank <= 0:
+        raise adapter.refusal(f"r of {module} is not positive")
     divisor = math.sqrt(rank) if adapter.settings.get("use_rslora") else rank
-    scale = _setting(adapter, module, "lora_alpha", "alpha_pattern") / divisor
-    return LowRank(adapter.store, a, b, scale, embedding, magnitude)
+    return _setting(adapter, module, "lora_alpha", "alpha_pattern") / divisor
 
 
 def _setting(adapter: Adapter, module: str, key: str, patterns: str) -> float:
@@ -238,3 +315,20 @@ def _setting(adapter: Adapter, module: str, key: str, patterns: str) -> float:
         raise adapter.refusal(f"{key} of {module} is not a number")
     number: float = value
     return number
+
+
+def _without_effect(adapter: Adapter, recipes: Recipes) -> Iterator[Finding]:
+    """A warning, with the cause, if updates are switched off or all of them change nothing."""
+    updates = {n: t for n, r in recipes.items() for t in r.transforms if isinstance(t, LowRank)}
+    off = [name for name, update in updates.items() if not update.scale]
+    if off and len(off) < len(updates):
+        problem = f"The adapter's update of {some(off, 2)} changes nothing: its alpha is 0"
+    elif off:
+        problem = "The adapter's updates change nothing: lora_alpha is 0"
+    elif all(is_zero(u.store, u.b) or is_zero(u.store, u.a) for u in updates.values()):
+        problem = "The adapter's updates change nothing: A or B is all zeros, as before training"
+    elif not any(survives_rounding(recipes[name]) for name in updates):
+        problem = "The adapter's updates change nothing: all are too small for bfloat16"
+    else:
+        return
+    yield rules.ADAPTER_INERT.finding(adapter.store.location, problem)

@@ -1,4 +1,4 @@
-"""Giving the embedding and the head more or fewer rows."""
+"""Changing the rows of the embedding and the head, which have one for each token."""
 
 import functools
 from collections.abc import Callable, Mapping
@@ -7,8 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from draftdock.converter.recipes import FLOAT_ELEMENTS, Recipe, Rows, Transform
-from draftdock.weights.tensors import Shape
-from draftdock.weights.values import Array, as_float32, row_ranges
+from draftdock.storage import Store
+from draftdock.weights.tensors import Shape, TensorMeta
+from draftdock.weights.values import Array, as_float32, as_matrix, read_float32, row_ranges
 
 
 @dataclass(frozen=True)
@@ -37,9 +38,38 @@ class ResizeRows(Transform):
         return read
 
 
+@dataclass(frozen=True)
+class ReplaceRows(Transform):
+    """Puts a stored matrix's rows in the place of these tokens'."""
+
+    store: Store
+    rows: TensorMeta
+    ids: tuple[int, ...]
+
+    def inputs(self) -> list[tuple[Store, TensorMeta]]:
+        return [(self.store, self.rows)]
+
+    def identity(self) -> Mapping[str, object]:
+        return {"replaced_rows": (self.rows, self.ids)}
+
+    def reader(self, before: Recipe, start: int, stop: int) -> Rows:
+        base, ids = before.reader(start, stop), np.array(self.ids)
+
+        def read(first: int, last: int) -> Array:
+            rows, places = base(first, last), np.flatnonzero((ids >= first) & (ids < last))
+            rows = as_float32(rows) if len(places) else rows
+            for run in np.split(places, np.flatnonzero(np.diff(places) != 1) + 1):
+                if len(run):
+                    span = int(run[0]), int(run[-1]) + 1
+                    rows[ids[run] - first] = read_float32(self.store, self.rows, *span)
+            return rows
+
+        return read
+
+
 def column_sums(recipe: Recipe, rows: int, term: Callable[[Array], Array]) -> Array:
     """The float64 sum of `term` over a matrix's first rows, which takes a pass of its own."""
-    total = np.zeros(recipe.shape[1], np.float64)
+    total = np.zeros(as_matrix(recipe.shape)[1], np.float64)
     for start, stop in row_ranges(0, rows, len(total), 64 * FLOAT_ELEMENTS):
         read = recipe.reader(start, stop)
         for first, last in row_ranges(start, stop, len(total), FLOAT_ELEMENTS):

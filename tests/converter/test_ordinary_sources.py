@@ -266,3 +266,19 @@ def test_a_dry_run_prints_the_plan_that_a_real_run_follows(source, convert, outp
         "weight_map"
     ]
     assert len({t["file"] for t in plan["tensors"]}) > 2
+
+
+def test_an_edited_side_file_is_kept_with_a_warning(tmp_path, source, convert, output):
+    convert(source, to=tmp_path / "first")
+    assert "CKP036" not in convert(tmp_path / "first").codes("warning")
+    edit_json(tmp_path / "first" / "config.json", max_position_embeddings=512)
+    assert "config.json" in convert(tmp_path / "first", "--force").finding("CKP036")["message"]
+    assert read_json(output / "config.json")["max_position_embeddings"] == 512
+
+
+def test_a_shard_that_ends_in_zeros_is_refused_unless_ignored(source, convert, output):
+    shard = source / "model-00002-of-00002.safetensors"
+    shard.write_bytes(shard.read_bytes()[:-30_000] + bytes(30_000))
+    assert convert(source, expect=1).codes() == {"CKP034"}
+    assert not output.exists()
+    convert(source, "--ignore", "CKP034")

@@ -39,6 +39,11 @@ def _part(context: Any, parameter: Any, value: str) -> tuple[int, int]:
 @click.option("--output_path", metavar="DIR", required=True, help="A new or empty folder.")
 @options.family("--model", "The source's")
 @click.option("--adapter_path", metavar="PATH", help="A PEFT LoRA adapter to merge.")
+@click.option(
+    "--keep_base_pipeline",
+    is_flag=True,
+    help="Take the adapter's added tokens and template, but split text as the base does.",
+)
 @click.option("--tokenizer_path", metavar="PATH", help="Take the tokenizer from here.")
 @click.option("--config_path", metavar="FILE", help="Take config.json from here.")
 @click.option(

@@ -122,13 +122,13 @@ def _check_coverage(tensors: list[TensorMeta], end: int, file_size: int, path: s
         raise rules.BAD_HEADER.error(path, message)
 
 
-def bf16_header(tensors: Iterable[tuple[str, Shape]]) -> bytes:
-    """What precedes bfloat16 tensors that are stored one after another, in this order."""
+def encode_header(tensors: Iterable[tuple[str, str, Shape]]) -> bytes:
+    """What precedes these tensors, each a name, dtype and shape, stored one after another."""
     header: dict[str, Any] = {"__metadata__": {"format": "pt"}}
     end = 0
-    for name, shape in tensors:
-        start, end = end, end + 2 * math.prod(shape)
-        header[name] = {"dtype": "BF16", "shape": shape, "data_offsets": [start, end]}
+    for name, dtype, shape in tensors:
+        start, end = end, end + math.prod(shape) * DTYPE_BITS[dtype] // 8
+        header[name] = {"dtype": dtype, "shape": shape, "data_offsets": [start, end]}
     text = json.dumps(header, separators=(",", ":")).encode()
     text += b" " * (-(len(text) + 8) % 4096)  # so that the data starts on a page
     return struct.pack("<Q", len(text)) + text

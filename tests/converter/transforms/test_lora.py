@@ -1,31 +1,15 @@
-import peft
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
+from draftdock.converter import adapter
+from tests.support import adapters
+from tests.support.adapters import BIASED, EMBEDDINGS, LINEAR, train
 from tests.support.checkpoints import edit_json, load_tensors, read_json
 from tests.support.models import load, logits, save, small_model
 from tests.support.tokenizers import write_tiny_tokenizer
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
-LINEAR = ["q_proj", "v_proj", "down_proj"]
-EMBEDDINGS = ["embed_tokens", "lm_head"]
-BIASED = {"attention_bias": True, "mlp_bias": True}
-
-
-def train(tmp_path, model, grow=0, **options):
-    """A base, and an adapter with random values. Returns the adapted float32 model too."""
-    base = save(model, tmp_path / "base")
-    model = load(base, torch.float32)
-    if grow:
-        model.resize_token_embeddings(model.config.vocab_size + grow)
-    settings = {"r": 4, "lora_alpha": 12, "target_modules": LINEAR} | options
-    adapted = peft.get_peft_model(model, peft.LoraConfig(**settings)).eval()
-    for parameter in adapted.parameters():
-        if parameter.requires_grad:
-            parameter.data.normal_(0, 0.2)
-    adapted.save_pretrained(tmp_path / "lora", save_embedding_layers=bool(grow) or "auto")
-    return base, tmp_path / "lora", adapted
 
 
 def assert_within_one_step(actual, expected):
@@ -98,7 +82,7 @@ def test_an_adapter_saved_as_a_pickle(tmp_path, convert, output):
         ("init_lora_weights", "pissa"),
         ("peft_type", "IA3"),
         ("layer_replication", [[0, 2]]),
-        ("trainable_token_indices", [3]),
+        ("target_parameters", ["mlp.experts.down_proj"]),
         ("fan_in_fan_out", True),
         ("an_option_of_next_year", True),
     ],
@@ -156,3 +140,106 @@ def test_an_adapter_beside_its_base_is_never_passed_over(tmp_path, convert, cli_
     assert_within_one_step(load_tensors(tmp_path / "unmerged"), load_tensors(base))
     convert(base, "--adapter_path", base)
     assert_within_one_step(load_tensors(output), adapted.merge_and_unload().state_dict())
+
+
+def assert_same_model(output, adapted):
+    expected = logits(adapted)
+    assert (logits(load(output, torch.float32)) - expected).norm() < 0.01 * expected.norm()
+
+
+def rewrite(lora, change):
+    file = lora / "adapter_model.safetensors"
+    save_file(
+        {name: change(name, tensor).clone() for name, tensor in load_file(file).items()}, file
+    )
+
+
+def test_every_option_of_peft_is_implemented_or_refused_by_name():
+    ours = adapter.IMPLEMENTED | adapter.WITHOUT_EFFECT | adapter.REFUSED
+    assert adapters.peft_options() <= ours, "decide what each new option does to a merge"
+    assert adapters.peft_options() == set(adapters.OPTIONS) | adapters.NOT_DRAWN
+    changes_the_base = {"olora", "pissa", "pissa_niter_2", "corda", "astra", "loftq", "lora_ga"}
+    assert set(adapters.starts()) <= {*adapter.PLAIN_STARTS, *changes_the_base}
+
+
+def test_a_seeded_share_of_the_comparison_with_peft(tmp_path):
+    outcomes = [adapters.compare_with_peft(seed, tmp_path / str(seed)) for seed in range(16)]
+    assert outcomes.count("equal") >= 8
+
+
+TIED = {"target_modules": ["embed_tokens"], "ensure_weight_tying": True}
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        TIED | {"use_dora": True},
+        TIED | {"alpha_pattern": {"embed_tokens": 40}},
+        TIED | {"rank_pattern": {"embed_tokens": 8}},
+        {"init_lora_weights": "nora"},
+        {"init_lora_weights": "mica"},
+        {"trainable_token_indices": [9, 3, 6]},
+        {"trainable_token_indices": {"lm_head": [3]}},
+    ],
+)
+def test_the_output_is_the_trained_model_of_a_tied_base(tmp_path, convert, output, options):
+    base, lora, adapted = train(tmp_path, small_model(tied=True), **options)
+    assert not {c for c in convert(base, "--adapter_path", lora).codes("warning") if "CKP" in c}
+    assert_same_model(output, adapted)
+
+
+@pytest.mark.parametrize(("tied", "saved"), [(True, False), (False, True), (False, False)])
+def test_a_token_trained_by_its_index_gets_its_row(tmp_path, convert, output, tied, saved):
+    model = small_model(tied=tied)
+    base, lora, adapted = train(tmp_path, model, 1, saved, trainable_token_indices=[320])
+    result = convert(base, "--adapter_path", lora)
+    ours, theirs = load_tensors(output), adapted.merge_and_unload().state_dict()
+    if not (tied or saved):  # the head's new row was never saved
+        assert "lm_head.weight for the added 1 id: 320" in result.finding("CKP096")["message"]
+        del ours["lm_head.weight"], theirs["lm_head.weight"]
+    assert ("CKP096" in result.codes("warning")) == (not (tied or saved))
+    assert_within_one_step(ours, theirs)
+
+
+@pytest.mark.parametrize("indices", [[3], [3, 3], [3, -1], [3, 10**9], "3", {"lm_head": [3, 4]}])
+def test_token_indices_that_do_not_fit_their_rows_are_refused(tmp_path, convert, indices):
+    base, lora, _ = train(tmp_path, small_model(), trainable_token_indices=[3, 4])
+    edit_json(lora / "adapter_config.json", trainable_token_indices=indices)
+    result = convert(base, "--adapter_path", lora, expect=1)
+    assert "trainable_token_indices" in result.finding("CKP087")["message"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "factor", "cause"),
+    [
+        ({"lora_alpha": 0}, 1, "lora_alpha is 0"),
+        ({"alpha_pattern": {"v_proj": 0}}, 1, "v_proj"),
+        ({}, 0, "all zeros"),
+        ({}, 1e-12, "too small"),
+        ({}, 0.01, None),
+    ],
+)
+def test_an_adapter_that_changes_nothing_is_named(tmp_path, convert, settings, factor, cause):
+    base, lora, _ = train(tmp_path, small_model())
+    edit_json(lora / "adapter_config.json", **settings)
+    rewrite(lora, lambda name, tensor: tensor * factor if "lora_B" in name else tensor)
+    result = convert(base, "--adapter_path", lora)
+    assert ("CKP091" in result.codes("warning")) == bool(cause)
+    assert not cause or cause in result.finding("CKP091")["message"]
+
+
+def test_weights_trained_beside_the_adapter_are_used_or_named(tmp_path, convert, output):
+    base, lora, _ = train(tmp_path, small_model())
+    for state in ("optimizer.pt", "training_args.bin", "rng_state_0.pth"):
+        torch.save({}, lora / state)
+    norm = {"base_model.model.model.norm.weight": torch.full((32,), 3.0)}
+    torch.save(norm, lora / "non_lora_trainables.bin")
+    assert "CKP092" not in convert(base, "--adapter_path", lora).codes("warning")
+    assert (load_tensors(output)["model.norm.weight"] == 3).all()
+
+    torch.save(
+        norm | {"model.mm_projector.weight": torch.ones(2)}, lora / "non_lora_trainables.bin"
+    )
+    save_file(norm, lora / "extra.safetensors")
+    unused = convert(base, "--adapter_path", lora, "--force").finding("CKP092")
+    assert sorted(unused["details"]["files"]) == ["extra.safetensors", "non_lora_trainables.bin"]

@@ -1,0 +1,142 @@
+"""Which tokenizer is written: the source's, the adapter's or --tokenizer_path's.
+
+A replacement never drops a trained token, template or stop token in silence.
+"""
+
+import contextlib
+from dataclasses import replace
+
+from draftdock.converter import rules
+from draftdock.converter.inputs import Inputs
+from draftdock.converter.source import Source
+from draftdock.findings.finding import DraftdockError
+from draftdock.findings.wording import quote, some
+from draftdock.model.loading import with_tokenizer
+from draftdock.model.manifest import Change
+from draftdock.model.model import ModelWeights
+from draftdock.storage import Store, open_store
+from draftdock.storage.side_files import read_object
+from draftdock.tokenizer.model import Tokenizer
+from draftdock.tokenizer.read import read_tokenizer
+from draftdock.weights.filenames import GENERATION_CONFIG, is_tokenizer_file
+
+_STOPS = "eos_token_id"
+_LISTED_IDS = 100
+
+
+def choose_tokenizer(source: Source, inputs: Inputs, adapter: Store | None) -> Source:
+    """The source with the tokenizer to write, and with every stop token of the fine-tune."""
+    base = source.model.tokenizer
+    if inputs.tokenizer_path:
+        base = trained = None
+        with contextlib.suppress(DraftdockError):  # damage is one reason to give another
+            base = trained = with_tokenizer(_without_tokenizer(source.model)).tokenizer
+            trained = (adapter and _saved_tokenizer(source, adapter)) or base
+        source = source.noting((), inputs=[open_store(inputs.tokenizer_path)])
+        if trained and (given := source.model.tokenizer):
+            source = _check_replacement(source, trained, given)
+            source = _add_stops(source, base, [given.role_id("eos"), trained.role_id("eos")])
+    elif adapter and (saved := _saved_tokenizer(source, adapter)):
+        source = _adopt(source, base, saved, inputs)
+        source = _add_stops(source, base, [saved.role_id("eos")])
+    elif adapter and (unused := [name for name in adapter.files if is_tokenizer_file(name)]):
+        message = f"Without a vocabulary beside the adapter, these are not used: {some(unused)}"
+        hint = "Copy the base's other tokenizer files into the adapter's folder."
+        finding = rules.ADAPTER_FILE_UNUSED.finding(adapter.location, message, hint=hint)
+        source = source.noting([finding])
+    if adapter and GENERATION_CONFIG in adapter.files:
+        stops = read_object(adapter, GENERATION_CONFIG).get(_STOPS)
+        source = _add_stops(source, base, stops if isinstance(stops, list) else [stops])
+    return source
+
+
+def _without_tokenizer(model: ModelWeights) -> ModelWeights:
+    return ModelWeights(**{**vars(model), "tokenizer": None})
+
+
+def _saved_tokenizer(source: Source, adapter: Store) -> Tokenizer | None:
+    """A trainer saves the fine-tune's added tokens and chat template beside the adapter."""
+    return read_tokenizer(adapter, model_type=source.model.config.model_type)
+
+
+def _check_replacement(source: Source, trained: Tokenizer, given: Tokenizer) -> Source:
+    from draftdock.tokenizer.fine_tuned import lost_meanings
+
+    source = _check_template(source, trained, given)
+    ids, clause = lost_meanings(trained, given, source.model.embedding_rows or 0)
+    if not ids:
+        return source
+    listed = ids[:_LISTED_IDS]
+    finding = rules.OTHER_MEANINGS.finding(given.path, f"The tokenizer {clause}", ids=listed)
+    details = {"ignored": finding.code, "changed_ids": listed}
+    return source.noting(
+        [finding], [Change("tokenizer", f"Took a tokenizer that {clause}", details)]
+    )
+
+
+def _check_template(
+    source: Source, before: Tokenizer, after: Tokenizer, tuned: bool = False
+) -> Source:
+    """A template that was saved with the fine-tune is meant to differ, but not to be absent."""
+    if before.chat_templates in ({}, after.chat_templates) or (tuned and after.chat_templates):
+        return source
+    problem = "another chat template than" if after.chat_templates else "no chat template, unlike"
+    message = f"The tokenizer has {problem} {before.template_path}"
+    return source.noting([rules.TEMPLATE_LOST.finding(after.path, message)])
+
+
+def _adopt(source: Source, base: Tokenizer | None, saved: Tokenizer, inputs: Inputs) -> Source:
+    from draftdock.tokenizer.fine_tuned import splitting_mismatch, with_base_pipeline
+
+    description = "Took the tokenizer that was saved with the adapter"
+    details = {}
+    if base:
+        source = _check_template(source, base, saved, tuned=True)
+        embedding = source.recipes[source.model.architecture.embedding]
+        if embedding.store is source.model.checkpoint.store:
+            source = _check_ordinary_tokens(source, base, saved)
+    if base and inputs.keep_base_pipeline:
+        saved = with_base_pipeline(base, saved)
+        description += ", with the base's way of splitting text"
+    elif base and (mismatch := splitting_mismatch(base, saved)):
+        details = {"splits_otherwise": mismatch.text}
+        message = "The adapter's tokenizer splits text otherwise than its base's: "
+        message += mismatch.describe("the base", "the adapter")
+        hint = inputs.command("--keep_base_pipeline", "--force")
+        finding = rules.ADAPTER_SPLITS.finding(saved.path, message, hint=hint, text=mismatch.text)
+        source = source.noting([finding])
+    source = replace(source, model=source.model.with_tokenizer(saved))
+    return source.noting((), [Change("tokenizer", description, details)])
+
+
+def _check_ordinary_tokens(source: Source, base: Tokenizer, saved: Tokenizer) -> Source:
+    """A fine-tune may rename special tokens, but the base's embedding has learnt the others."""
+    ordinary = {text: id for text, id in base.vocab.items() if id not in base.added}
+    without_added = replace(base, vocab=ordinary, added={}, chat_templates={})
+    return _check_replacement(source, without_added, saved)
+
+
+def _add_stops(source: Source, base: Tokenizer | None, candidates: list[object]) -> Source:
+    """List as stops those of these ids that the base does not know as such, beside the base's."""
+    model, base_stop = source.model, base.role_id("eos") if base else None
+    listed = list(model.token_ids(_STOPS)) or ([] if base_stop is None else [base_stop])
+    ids = dict.fromkeys(id for id in candidates if type(id) is int)
+    new = [
+        id for id in ids if id not in (*listed, base_stop) and 0 <= id < (model.embedding_rows or 0)
+    ]
+    if not new or not model.tokenizer:
+        return source
+    update = {_STOPS: listed + new if listed or len(new) > 1 else new[0]}
+    named = some([f"{quote(model.tokenizer.texts.get(id, ''))} (id {id})" for id in new])
+    message = f"The fine-tune ends turns with {named}, so the output stops at ids {listed + new}"
+    # The rules on conversations read the stops from the model.
+    generation = {**(model.checkpoint.generation_config or {}), **update}
+    checkpoint = replace(model.checkpoint, generation_config=generation)
+    return replace(
+        source,
+        model=replace(model, checkpoint=checkpoint),
+        config_updates={**source.config_updates, **update},
+    ).noting(
+        [rules.STOP_ADDED.finding(model.tokenizer.path, message, ids=new)],
+        [Change("stop_tokens", f"Added {named} to the stop tokens", {"added": new})],
+    )

@@ -1,0 +1,159 @@
+"""Adapters as peft saves them, and a seeded comparison of a merge with peft's model."""
+
+import dataclasses
+import random
+import typing
+import warnings
+
+import peft
+import torch
+
+import draftdock
+from tests.support.models import load, logits, save, small_model
+
+LINEAR = ["q_proj", "v_proj", "down_proj"]
+EMBEDDINGS = ["embed_tokens", "lm_head"]
+BIASED = {"attention_bias": True, "mlp_bias": True}
+
+
+def train(tmp_path, model, grow=0, save_embeddings=None, **options):
+    """A base, and an adapter with random values. Returns the adapted float32 model too."""
+    base = save(model, tmp_path / "base")
+    model = load(base, torch.float32)
+    if grow:
+        model.resize_token_embeddings(model.config.vocab_size + grow, mean_resizing=False)
+    settings = {"r": 4, "lora_alpha": 12, "target_modules": LINEAR} | options
+    adapted = peft.get_peft_model(model, peft.LoraConfig(**settings)).eval()
+    for parameter in adapted.parameters():
+        if parameter.requires_grad:
+            parameter.data.normal_(0, 0.2)
+    whole = bool(grow) or "auto" if save_embeddings is None else save_embeddings
+    adapted.save_pretrained(tmp_path / "lora", save_embedding_layers=whole)
+    return base, tmp_path / "lora", adapted
+
+
+def starts():
+    """Every named value of init_lora_weights in the installed peft."""
+    hint = typing.get_type_hints(peft.LoraConfig)["init_lora_weights"]
+    named = [value for option in typing.get_args(hint) for value in typing.get_args(option)]
+    return [value.replace("[number of iters]", "2") for value in named]
+
+
+# For each option of LoraConfig: how often a case sets it, and its values.
+OPTIONS = {
+    "r": (0.5, [2, 6]),
+    "lora_alpha": (0.5, [1, 7.5, 0]),
+    "lora_dropout": (0.2, [0.1]),
+    "target_modules": (
+        0.8,
+        [
+            "all-linear",
+            None,
+            ["embed_tokens", "o_proj"],
+            ["embed_tokens", "o_proj"],
+            ["lm_head", "up_proj"],
+            LINEAR + EMBEDDINGS,
+            r".*(embed_tokens|k_proj)",
+            r"model\.(embed_tokens|layers\.0\.mlp\.gate_proj)",
+        ],
+    ),
+    "exclude_modules": (0.15, [["layers.0.self_attn.v_proj"], r".*\.1\.mlp.*"]),
+    "bias": (0.25, ["all", "lora_only"]),
+    "use_rslora": (0.3, [True]),
+    "use_dora": (0.3, [True]),
+    "lora_bias": (0.08, [True]),
+    "modules_to_save": (0.3, [["lm_head"], ["embed_tokens"], EMBEDDINGS, ["norm"]]),
+    "init_lora_weights": (0.3, [False, "gaussian", "nora", "mica", *starts()]),
+    "layers_to_transform": (0.15, [[1], 0]),
+    "layers_pattern": (0.04, ["layers"]),
+    "rank_pattern": (0.3, [{"v_proj": 2, "embed_tokens": 8}, {"lm_head": 2, r"1\.mlp\..*": 8}]),
+    "alpha_pattern": (0.3, [{"embed_tokens": 3}, {"lm_head": 5, r"^model\.layers\.0\..*": 2}]),
+    "trainable_token_indices": (
+        0.25,
+        [
+            [6, 3, 319],
+            [6, 3, 319],
+            {"embed_tokens": [3, 9]},
+            {"lm_head": [3, 4]},
+            {"embed_tokens": [3, 9], "lm_head": [3, 9]},
+            {"embed_tokens": [3, 9], "lm_head": [4]},
+        ],
+    ),
+    "ensure_weight_tying": (0.4, [True]),
+    "velora_config": (0.04, [{"num_groups": 4}]),
+    "monteclora_config": (0.04, [{}]),
+    "eva_config": (0.03, [{"rho": 1.0}]),
+    "corda_config": (0.03, [{}]),
+    "astra_config": (0.03, [{}]),
+    "lora_ga_config": (0.03, [{}]),
+    "loftq_config": (0.03, [{"loftq_bits": 4, "loftq_iter": 1}]),
+    "qalora_group_size": (0.03, [8]),
+    "task_type": (0.5, ["CAUSAL_LM"]),
+    "fan_in_fan_out": (0.02, [True]),
+    "layer_replication": (0.02, [[[0, 2], [1, 2]]]),
+    "target_parameters": (0.02, [["mlp.gate_proj.weight"]]),
+    "use_qalora": (0.02, [True]),
+    "alora_invocation_tokens": (0.02, [[6, 9]]),
+    "use_bdlora": (
+        0.02,
+        [{"target_modules_bd_a": ["q_proj"], "nblocks": 2, "match_strict": False}],
+    ),
+    "kasa_config": (0.02, [{}]),
+}
+# Labels, and options that need Megatron or several adapters. Tests set those in the saved config.
+NOT_DRAWN = {"peft_type", "auto_mapping", "peft_version", "base_model_name_or_path", "revision"}
+NOT_DRAWN |= {
+    "inference_mode",
+    "runtime_config",
+    "megatron_core",
+    "megatron_config",
+    "arrow_config",
+}
+
+
+def peft_options():
+    return {field.name for field in dataclasses.fields(peft.LoraConfig)}
+
+
+def draw(seed):
+    """A base's settings, the rows that training adds, and LoraConfig's options."""
+    chance = random.Random(seed)
+    base = chance.choice([{}, BIASED, *({"model_type": t} for t in ("qwen2", "gemma3_text"))])
+    base = base | {"tied": chance.random() < 0.6}
+    options = {
+        k: chance.choice(values) for k, (p, values) in OPTIONS.items() if chance.random() < p
+    }
+    return base, chance.choice([0, 0, 0, 2]), options
+
+
+def compare_with_peft(seed, folder):
+    """ "equal", "refused by name", or "not possible in peft". Any other outcome is an assertion."""
+    base_settings, grow, options = case = draw(seed)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        try:
+            base, lora, trained = train(folder, small_model(**base_settings), grow, **options)
+            model = load(base, torch.float32)
+            model.resize_token_embeddings(model.config.vocab_size + grow, mean_resizing=False)
+            expected = logits(peft.PeftModel.from_pretrained(model, lora).eval())
+            if not torch.allclose(expected, logits(trained), atol=1e-4):
+                return "not possible in peft"  # it does not load what it trained
+        except Exception:
+            return "not possible in peft"
+    try:
+        report = draftdock.convert(base, folder / "output", adapter_path=lora, workers=1)
+    except draftdock.DraftdockError as error:
+        refusal = error.finding
+    else:
+        refusal = None
+    if refusal:
+        named = [word for word in refusal.details.get("options", ()) if word.split()[0] in options]
+        assert named or "lora_bias" in refusal.message, (seed, case, refusal)
+        return "refused by name"
+    assert report.verdict == "pass", (seed, case, report.findings)
+    actual = logits(load(folder / "output", torch.float32))
+    if any(finding.code == "CKP096" for finding in report.findings):  # peft has random rows there
+        actual, expected = actual[..., :-grow], expected[..., :-grow]
+    error = (actual - expected).norm() / expected.norm()
+    assert error < 0.01, (seed, case, float(error))  # bfloat16 weights give about 0.003
+    return "equal"
