@@ -49,4 +49,10 @@ class ChunkMaker:
 
 def _first_bad(flat: values.Array, recipe: Recipe) -> int | None:
     """Where the first NaN or Inf is."""
-    return values.first_not_finite(flat) if recipe.dtype in values.READABLE_DTYPES else None
+    if recipe.dtype not in values.READABLE_DTYPES:
+        return None
+    if recipe.may_be_infinite:
+        return next(iter(np.flatnonzero(np.isnan(values.as_float32(flat))).tolist()), None)
+    if recipe.dtype == "F8_E4M3" and (flat.view(np.uint8) | 0x80).max() < 0xFF:
+        return None  # its only NaNs are 0x7F and 0xFF, and integers are scanned faster
+    return values.first_not_finite(flat)

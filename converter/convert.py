@@ -18,7 +18,7 @@ from draftdock.converter.planner import prepare_source
 from draftdock.converter.side_files import side_files
 from draftdock.converter.source import Source
 from draftdock.converter.source_versions import record_versions
-from draftdock.converter.summary import conversion_report
+from draftdock.converter.summary import announce_size, conversion_report
 from draftdock.findings.finding import Finding
 from draftdock.findings.report import DEFAULT_POLICY, Policy, Report
 from draftdock.findings.rules import USAGE
@@ -45,7 +45,10 @@ def convert(
     tokenizer_path: Location | None = None,
     config_path: Location | None = None,
     align_to: Location | None = None,
+    reference: Location | None = None,
     keep_base_pipeline: bool = False,
+    keep_quantized: bool = False,
+    language_model_only: bool = False,
     max_shard_size: int = DEFAULT_SHARD_SIZE,
     workers: int | None = None,
     part: tuple[int, int] = (0, 1),
@@ -66,16 +69,9 @@ def convert(
     keep_metadata = bool(cache_location) and not dry_run
     serving = load_serving(server, cache_location, beside=beside, store=keep_metadata)
 
-    inputs = Inputs(
-        checkpoint_path,
-        shown,
-        model,
-        adapter_path,
-        tokenizer_path,
-        config_path,
-        align_to,
-        keep_base_pipeline,
-    )
+    locations = (adapter_path, tokenizer_path, config_path, align_to, reference)
+    switches = (keep_base_pipeline, keep_quantized, language_model_only)
+    inputs = Inputs(checkpoint_path, shown, model, *locations, *switches)
     source = prepare_source(inputs, serving)
     if not isinstance(source, Source):
         return _refusal((*serving.findings, *source), policy)
@@ -90,6 +86,7 @@ def convert(
         return Report("convert", findings, closing=("Nothing was written.",), policy=policy)
 
     plan = make_plan(source, side, max_shard_size)
+    announce_size(source, plan)
     workers = workers or default_workers()
     verify = ZIP_CHECKSUM.code not in policy.ignore
     run = ConversionJob(

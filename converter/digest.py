@@ -10,14 +10,20 @@ def spell(value: object) -> str:
         case Recipe():
             fields = {"name": value.name, "shape": value.shape, "source": value.source}
             fields |= {"update": None, "added_bias": None, "mean_of_rows": 0}
-            for transform in value.transforms:
-                fields |= transform.identity()
+            seen: set[str] = set()
+            for step, transform in enumerate(value.transforms):
+                for key, each in transform.identity().items():
+                    fields[f"{key}_{step}" if key in seen else key] = each
+                    seen.add(key)
             return spell(("Recipe", fields))
         case TensorMeta():
             fields = {"name": value.name, "dtype": value.dtype, "shape": value.shape}
             fields |= {"extents": value.extents, "join_axis": value.join_axis}
             fields |= {"interleaved_head": value.interleaved_head, "scale": value.scale}
-            return spell(("TensorMeta", fields | {"scale_block": value.scale_block}))
+            fields |= {"scale_block": value.scale_block}
+            if value.parts:
+                fields |= {"parts": value.parts, "transposed": value.transposed}
+            return spell(("TensorMeta", fields))
         case Extent():
             fields = {"file": value.file, "offset": value.offset, "shape": value.shape}
             return spell(("Extent", fields | {"strides": value.strides, "storage": value.storage}))

@@ -18,7 +18,10 @@ class Inputs:
     tokenizer_path: Location | None = None
     config_path: Location | None = None
     align_to: Location | None = None
+    reference: Location | None = None
     keep_base_pipeline: bool = False
+    keep_quantized: bool = False
+    language_model_only: bool = False
 
     def command(self, *more: str) -> str:
         """The command line that makes this conversion, with more flags."""

@@ -1,32 +1,23 @@
 """Every output file, header and byte offset, known before a weight is read."""
 
 import hashlib
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from draftdock import __version__
+from draftdock.converter.changes import inherited, tensor_changes
 from draftdock.converter.digest import spell
 from draftdock.converter.recipes import Recipe
 from draftdock.converter.side_files import SideFiles
 from draftdock.converter.source import Source
-from draftdock.findings.finding import DraftdockError
-from draftdock.findings.wording import count, some
 from draftdock.model.description import architecture_name
-from draftdock.model.manifest import Change, FileEntry, Manifest, read_manifest
+from draftdock.model.manifest import Change, FileEntry, Manifest
 from draftdock.storage import checksum
 from draftdock.system.jsonfile import dump_json
 from draftdock.weights.filenames import INDEX
 from draftdock.weights.safetensors import encode_header
-from draftdock.weights.tensors import DTYPE_BITS, TensorMeta
-
-# What reading does to a stored tensor: the kind of change, its wording, and where it applies.
-_READ_AS: tuple[tuple[str, str, Callable[[TensorMeta], object]], ...] = (
-    ("dequantize", "Dequantised {} from FP8", lambda tensor: tensor.scale),
-    ("join", "Joined the parts of {}", lambda tensor: len(tensor.extents) > 1),
-    ("unpermute", "Put {} in the standard rotary order", lambda tensor: tensor.interleaved_head),
-)
+from draftdock.weights.tensors import DTYPE_BITS
 
 
 @dataclass(frozen=True)
@@ -95,7 +86,7 @@ def make_plan(source: Source, side: SideFiles, max_shard_size: int) -> Plan:
         family=model.family.name if model.family else architecture_name(model),
         shards=shards,
         side_files={**side.contents, INDEX: dump_json(index)},
-        changes=(*_inherited(source), *_tensor_changes(source), *source.changes, *side.changes),
+        changes=(*inherited(source), *tensor_changes(source), *source.changes, *side.changes),
     )
 
 
@@ -121,37 +112,3 @@ def _shard(name: str, recipes: Sequence[Recipe]) -> Shard:
         placed.append((end, recipe))
         end += recipe.size
     return Shard(name, header, tuple(placed), end)
-
-
-def _inherited(source: Source) -> tuple[Change, ...]:
-    """Converting again must not lose the record of ids that an alignment filled or relabelled."""
-    try:
-        earlier = read_manifest(source.model.checkpoint.store)
-    except DraftdockError:
-        return ()
-    return tuple(c for c in earlier.changes if c.kind.startswith("align")) if earlier else ()
-
-
-def _tensor_changes(source: Source) -> Iterator[Change]:
-    recipes, model = source.recipes, source.model
-    stored = {name: recipe.source for name, recipe in recipes.items()}
-    if model.checkpoint.weights.format == "pytorch":
-        yield Change("format", "Rewrote PyTorch pickles as safetensors")
-    casts = Counter(t.dtype for t in stored.values() if t.dtype != "BF16" and t.scale is None)
-    for dtype, number in casts.items():
-        description = f"Cast {count(number, 'tensor')} from {dtype} to BF16"
-        yield Change("cast", description, {"from": dtype})
-    for kind, wording, applies in _READ_AS:
-        if names := [name for name, tensor in stored.items() if applies(tensor)]:
-            yield Change(kind, wording.format(count(len(names), "tensor")), {"tensors": names})
-    own = {n: t for n, t in stored.items() if recipes[n].store is model.checkpoint.store}
-    architecture = model.architecture
-    if stored[architecture.embedding] is stored[architecture.head]:
-        yield Change("untie", "Stored the tied embedding and head as two tensors")
-        own = {n: t for n, t in own.items() if n not in (architecture.embedding, architecture.head)}
-    if renamed := {tensor.name: name for name, tensor in own.items() if tensor.name != name}:
-        description = f"Gave {count(len(renamed), 'tensor')} the standard name"
-        yield Change("rename", description, {"names": renamed})
-    if model.dropped:
-        description = f"Dropped what serving does not use: {some(model.dropped, 2)}"
-        yield Change("drop", description, {"tensors": list(model.dropped)})

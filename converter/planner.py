@@ -4,7 +4,9 @@ from draftdock.converter.adapter import open_adapter
 from draftdock.converter.inputs import Inputs
 from draftdock.converter.source import Source, check_source, check_tokenizer
 from draftdock.converter.tokenizer_choice import choose_tokenizer
+from draftdock.converter.transforms.language_model import language_model_only
 from draftdock.converter.transforms.lora import merge_adapter
+from draftdock.converter.transforms.quantized import keep_quantized
 from draftdock.findings.finding import Finding
 from draftdock.model.loading import open_model
 from draftdock.serving.families import extra_families
@@ -12,7 +14,7 @@ from draftdock.serving.load import Serving
 
 
 def prepare_source(inputs: Inputs, serving: Serving) -> Source | tuple[Finding, ...]:
-    """The source, checked and transformed; only findings if it cannot be written."""
+    """The source, checked and transformed. A transform that refuses leaves it without recipes."""
     families = extra_families(serving.metadata)
     paths = {"tokenizer_path": inputs.tokenizer_path, "config_path": inputs.config_path}
     model = open_model(inputs.checkpoint_path, inputs.model, extra_families=families, **paths)
@@ -20,12 +22,17 @@ def prepare_source(inputs: Inputs, serving: Serving) -> Source | tuple[Finding, 
     if not isinstance(source, Source):
         return source
     adapter = open_adapter(inputs.adapter_path) if inputs.adapter_path else None
+
     if adapter:
         source = merge_adapter(source, adapter)
     source = choose_tokenizer(source, inputs, adapter.store if adapter else None)
     source = source.noting(check_tokenizer(source.model))
+    if inputs.language_model_only:
+        source = language_model_only(source)
     if inputs.align_to:
         from draftdock.converter.transforms.align import align  # it imports the pair's rules
 
         source = align(source, open_model(inputs.align_to, extra_families=families))
+    if source.recipes and inputs.keep_quantized:
+        source = keep_quantized(source)
     return source

@@ -46,6 +46,7 @@ class Recipe:
     source: TensorMeta
     transforms: tuple[Transform, ...] = ()
     dtype: str = "BF16"  # as written. What is no float is copied as it is stored.
+    may_be_infinite: bool = False  # a clipping bound or a mask, and not a weight
 
     @functools.cached_property
     def shape(self) -> Shape:

@@ -6,10 +6,10 @@ NOT_CONVERTIBLE = Rule(
     "CKP080",
     "error",
     "The architecture can be converted",
-    why="Mixture-of-experts models are served in private packed layouts, and other architectures "
-    "need a plug-in that lists their tensors.",
-    fix="Use the platform's own checkpoint as the target; inspect and validate-sd still check it "
-    "with --allow_unchecked. For a dense model, install or write a plug-in.",
+    why="A model is converted only if its every tensor is known: from draftdock, a plug-in or the "
+    "installed transformers. The platform's packed layouts for experts are private.",
+    fix="Use the platform's own checkpoint as it is; inspect and validate-sd still check it with "
+    "--allow_unchecked. For another architecture, upgrade transformers or write a plug-in.",
 )
 OVERLAP = Rule(
     "CKP081",
@@ -145,4 +145,36 @@ TEMPLATE_LOST = Rule(
     why="A model answers worse in any other format than the one that it was tuned on.",
     fix="If the model was tuned with the earlier template, copy that into the new tokenizer's "
     "folder as chat_template.jinja.",
+)
+CANNOT_KEEP = Rule(
+    "CKP098",
+    "error",
+    "Weights that stay quantised are not changed",
+    why="A merged or grown weight would have to be quantised again, which draftdock never does.",
+    fix="Convert without --keep_quantized, and without a quantised --reference.",
+)
+CANNOT_FIT = Rule(
+    "REF030",
+    "error",
+    "The model can be fitted to the reference",
+    why="Fitting only adds what changes nothing. A smaller size, another head size, activation or "
+    "RoPE, or a packed layout would change what the model computes.",
+    fix="Give the reference of a profile that is at least as large in every size, and the same "
+    "in all else. draftdock inspect names the listed families that a model fits into.",
+)
+FIT_INEXACT = Rule(
+    "REF031",
+    "warning",
+    "Fitting leaves every weight as it is",
+    why="A norm averages over the hidden size, so a greater one needs rescaled weights. These "
+    "are rounded again, about as much as by the first cast to bfloat16.",
+    fix="Run draftdock compare on the source and the output to see the effect on the logits.",
+)
+FIT_OUTGROWS_TARGET = Rule(
+    "REF032",
+    "warning",
+    "The reference has the rows of the target that the draft is aligned to",
+    why="The output takes the reference's rows, without which it does not load. A pair needs "
+    "equal rows, so validate-sd will refuse it beside that target.",
+    fix="Fit the target to a reference with as many rows, or choose another profile for the draft.",
 )

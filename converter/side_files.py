@@ -8,7 +8,7 @@ from typing import Any
 
 from draftdock.converter import rules
 from draftdock.converter.source import Source
-from draftdock.families.rope import portable_keys
+from draftdock.families.output_config import output_config
 from draftdock.findings.finding import Finding
 from draftdock.findings.wording import some
 from draftdock.model.manifest import Change
@@ -16,9 +16,8 @@ from draftdock.storage.base import Store
 from draftdock.storage.side_files import read_file, read_object
 from draftdock.system.jsonfile import dump_json
 from draftdock.tokenizer.write import tokenizer_files
-from draftdock.weights.filenames import CONFIG, GENERATION_CONFIG, LICENCE
+from draftdock.weights.filenames import CONFIG, GENERATION_CONFIG, LICENCE, PROCESSOR_CONFIG
 
-_DROPPED_KEYS = ("auto_map", "quantization_config", "compression_config")
 _LICENCE_WORDS = re.compile(rb"licen[cs]e|copyright|policy|terms|permission", re.IGNORECASE)
 _LICENCE_BYTES = 1 << 20
 # A file of one of these kinds has at least one such key.
@@ -39,7 +38,13 @@ class SideFiles:
 def side_files(source: Source) -> SideFiles:
     """The configs, tokenizer files and licences to write, and what was changed or left out."""
     model, store = source.model, source.model.checkpoint.store
-    config = _config(source)
+    config = output_config(
+        model.config,
+        model.architecture,
+        vocab_size=model.expected[model.architecture.embedding][0],
+        updates=source.config_updates,
+        keep_quantized=source.keeps_quantized,
+    )
     left = []
 
     generation = dict(model.checkpoint.generation_config or {})
@@ -54,7 +59,8 @@ def side_files(source: Source) -> SideFiles:
     for name in model.architecture.side_files:
         if name in store.files:
             document = read_object(store, name)
-            if any(map(_PROCESSOR_KEY.fullmatch, document)):
+            is_processor = PROCESSOR_CONFIG.fullmatch(name)  # a plug-in vouches for its own files
+            if not is_processor or any(map(_PROCESSOR_KEY.fullmatch, document)):
                 contents[name] = dump_json(_updated(document, {"auto_map": None}))
             else:
                 left.append(name)
@@ -66,36 +72,6 @@ def side_files(source: Source) -> SideFiles:
     problem = "{} is not what its name says; not copied"
     findings = [rules.SIDE_FILE_LEFT.finding(store.path(n), problem.format(n)) for n in left]
     return SideFiles(contents, tuple(_config_changes(source, config)), tuple(findings))
-
-
-def _config(source: Source) -> dict[str, Any]:
-    """Defaults are spelt out, since each version of each loader has its own."""
-    config, architecture = source.model.config, source.model.architecture
-    serving = {"tie_word_embeddings": False, "torch_dtype": "bfloat16", "dtype": "bfloat16"}
-    text = {
-        **{key: value for key, value in config.text.items() if key not in _DROPPED_KEYS},
-        **config.dense._asdict(),
-        "vocab_size": source.recipes[architecture.embedding].shape[0],
-        **({"max_position_embeddings": config.context_length} if config.context_length else {}),
-        **portable_keys(config, architecture),
-        **serving,
-        "use_cache": True,
-    }
-    top = text
-    if config.raw.get("text_config"):
-        top = {key: value for key, value in config.raw.items() if key not in _DROPPED_KEYS}
-        for key, value in top.items():
-            if key.endswith("_config") and isinstance(value, dict):
-                top[key] = value | {k: v for k, v in serving.items() if k in value}
-        top |= serving | {"text_config": text}
-        top |= {key: text[key] for key in ("vocab_size", "use_cache") if key in top}
-    for key, value in source.config_updates.items():
-        for section in [each for each in (top, text) if key in each] or [top]:
-            section[key] = value  # null, not absent: an absent id would take the class's default
-    top["model_type"] = config.model_type or architecture.model_types[0]
-    if architecture.classes:
-        top["architectures"] = [architecture.classes[0]]
-    return dict(sorted(top.items()))
 
 
 def _generation_config(
@@ -128,6 +104,8 @@ def _licence(store: Store, name: str) -> bytes | None:
 
 
 def _config_changes(source: Source, written: Mapping[str, Any]) -> Iterator[Change]:
+    for repair in source.model.config.repairs:
+        yield Change("repair", f"Repaired config.json: {repair}")
     before = source.model.checkpoint.config
     if before is None:
         yield Change("config", "Wrote config.json from params.json and the matched release")

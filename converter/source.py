@@ -7,6 +7,9 @@ from typing import Any
 
 from draftdock.converter import rules
 from draftdock.converter.recipes import Recipe
+from draftdock.families.fitting import with_vocabulary
+from draftdock.families.names import matcher
+from draftdock.families.standard import output_dtype, vocabulary_tensors
 from draftdock.findings.checks import run_checks
 from draftdock.findings.finding import DraftdockError, Finding
 from draftdock.findings.wording import quote
@@ -30,19 +33,25 @@ class Source:
     config_updates: Mapping[str, Any] = field(default_factory=dict)  # None clears a key
     generation_updates: Mapping[str, Any] = field(default_factory=dict)
     other_inputs: tuple[Store, ...] = ()
+    aligned: bool = False
+    keeps_quantized: bool = False
 
     def with_recipes(self, recipes: Mapping[str, Recipe]) -> "Source":
-        """The source with these recipes, and a model whose tensors have their shapes."""
+        """The source with these recipes, and a model whose tensors and config have their shapes."""
+        model, architecture = self.model, self.model.architecture
         shapes = {name: recipe.shape for name, recipe in recipes.items()}
-        model = replace(
-            self.model,
-            config=replace(
-                self.model.config, vocab_size=shapes[self.model.architecture.embedding][0]
-            ),
-            tensors={name: replace(r.source, shape=r.shape) for name, r in recipes.items()},
-            expected=shapes,
+        rows = {"vocab_size": shapes[architecture.embedding][0]}
+        for name in vocabulary_tensors(architecture, shapes):
+            if name not in (architecture.embedding, architecture.head):
+                rows |= dict.fromkeys(architecture.vocabulary_keys, shapes[name][0])
+        if any(
+            shapes[n] != model.expected.get(n) for n in vocabulary_tensors(architecture, shapes)
+        ):
+            model = replace(model, config=with_vocabulary(model.config, rows))
+        tensors = {name: replace(r.source, shape=r.shape) for name, r in recipes.items()}
+        return replace(
+            self, model=replace(model, tensors=tensors, expected=shapes), recipes=recipes
         )
-        return replace(self, model=model, recipes=recipes)
 
     def noting(
         self, found: Iterable[Finding], changes: Iterable[Change] = (), inputs: Iterable[Store] = ()
@@ -60,7 +69,13 @@ def check_source(model: PartialModel, merging: bool) -> Source | tuple[Finding, 
     sound = not any(finding.severity == "error" for finding in checked)
     if not (sound and shared and isinstance(model, ModelWeights)):
         return findings if merging else findings + check_tokenizer(model)
-    recipes = {n: Recipe(n, store, model.tensors.get(n, shared)) for n in model.expected}
+    is_buffer = matcher(model.architecture.buffers)
+    recipes = {}
+    for name in model.expected:
+        tensor = model.tensors.get(name, shared)
+        dtype = output_dtype(model.architecture, name, tensor)
+        bound = bool(is_buffer(name) and (model.architecture.derived_from or not tensor.shape))
+        recipes[name] = Recipe(name, store, tensor, dtype=dtype, may_be_infinite=bound)
     return Source(model, (*findings, *head_differs(model), *_check_files(model)), recipes)
 
 

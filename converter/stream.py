@@ -87,7 +87,7 @@ def stream(
             for recipe, offsets in _distinct(shard):
                 rows, columns = as_matrix(recipe.shape)
                 for span in row_ranges(0, rows, columns, _JOB_ELEMENTS) if columns else ():
-                    skipped = 2 * span[0] * columns
+                    skipped = span[0] * (recipe.size // rows)
                     yield _Job(into, recipe, span, tuple(each + skipped for each in offsets))
 
     run_jobs(work, jobs(), workers, meter, stop_seconds=WORKER_STOP_SECONDS)

@@ -1,13 +1,28 @@
 """What `convert` says about its plan and how it ended."""
 
+import logging
 from dataclasses import asdict
 
 from draftdock.converter.output.execution import ConversionJob, ConversionOutcome
+from draftdock.converter.plan import Plan
+from draftdock.converter.source import Source
+from draftdock.converter.transforms.padding import is_new
 from draftdock.findings.report import Report
 from draftdock.findings.wording import command, count, size
 from draftdock.model.description import describe, one_line
 from draftdock.model.model import PartialModel
 from draftdock.storage import Location
+
+_log = logging.getLogger(__name__)
+
+
+def announce_size(source: Source, plan: Plan) -> None:
+    """Say, before any work, how large a dequantised output will be."""
+    if any(recipe.source.scale for recipe in source.recipes.values()):
+        store, names = source.model.checkpoint.store, source.model.checkpoint.weights.names
+        stored = size(sum(store.files[name].size for name in names))
+        message = "Dequantised, the source's %s become %s. --keep_quantized keeps their size."
+        _log.info(message, stored, size(sum(plan.sizes.values())))
 
 
 def conversion_report(
@@ -26,6 +41,7 @@ def conversion_report(
         "source": describe(model),
         "output_path": run.shown,
         "family": plan.family,
+        "plan": plan.digest,
         "bytes": total,
         "files": [{"name": name, "size": length} for name, length in plan.sizes.items()],
         "changes": [asdict(change) for change in plan.changes],
@@ -41,8 +57,9 @@ def conversion_report(
                 "shape": recipe.shape,
                 "file": shard.name,
                 "offset": offset,
-                "source": recipe.source.name,
-                "source_dtype": recipe.source.dtype,
+                "dtype": recipe.dtype,
+                "source": None if is_new(recipe) else recipe.source.name,
+                "source_dtype": None if is_new(recipe) else recipe.source.dtype,
             }
             for shard in run.shards
             for offset, recipe in shard.tensors

@@ -13,7 +13,7 @@ from draftdock.findings.finding import DraftdockError
 from draftdock.findings.wording import quote, some
 from draftdock.model.loading import with_tokenizer
 from draftdock.model.manifest import Change
-from draftdock.model.model import ModelWeights
+from draftdock.model.model import PartialModel
 from draftdock.storage import Store, open_store
 from draftdock.storage.side_files import read_object
 from draftdock.tokenizer.model import Tokenizer
@@ -30,7 +30,7 @@ def choose_tokenizer(source: Source, inputs: Inputs, adapter: Store | None) -> S
     if inputs.tokenizer_path:
         base = trained = None
         with contextlib.suppress(DraftdockError):  # damage is one reason to give another
-            base = trained = with_tokenizer(_without_tokenizer(source.model)).tokenizer
+            base = trained = _own_tokenizer(source.model)
             trained = (adapter and _saved_tokenizer(source, adapter)) or base
         source = source.noting((), inputs=[open_store(inputs.tokenizer_path)])
         if trained and (given := source.model.tokenizer):
@@ -50,8 +50,8 @@ def choose_tokenizer(source: Source, inputs: Inputs, adapter: Store | None) -> S
     return source
 
 
-def _without_tokenizer(model: ModelWeights) -> ModelWeights:
-    return ModelWeights(**{**vars(model), "tokenizer": None})
+def _own_tokenizer(model: PartialModel) -> Tokenizer | None:
+    return with_tokenizer(replace(model, tokenizer=None)).tokenizer
 
 
 def _saved_tokenizer(source: Source, adapter: Store) -> Tokenizer | None:

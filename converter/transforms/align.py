@@ -6,6 +6,7 @@ from typing import Any
 
 from draftdock.converter.source import Source
 from draftdock.converter.transforms.vocabulary import ResizeRows
+from draftdock.families.standard import vocabulary_tensors
 from draftdock.findings.wording import count, quote, some
 from draftdock.model.manifest import Change
 from draftdock.model.model import PartialModel
@@ -38,15 +39,18 @@ def align(source: Source, target: PartialModel) -> Source:
         *_key_changes(GENERATION_CONFIG, generation, generation_updates),
     )
     resize = ResizeRows(rows, 1 + max(id for id in pair.sides[1].texts if id < kept))
-    names = (draft.architecture.embedding, draft.architecture.head)
-    return replace(
+    names = vocabulary_tensors(draft.architecture, source.recipes)
+    resized = {name: source.recipes[name].then(resize) for name in names}
+    aligned = replace(
         source,
         model=draft.with_tokenizer(_tokenizer(pair)),
         findings=tuple(f for f in source.findings if f.code not in alignment.CURED_IN_DRAFT),
-        recipes={**source.recipes, **{name: source.recipes[name].then(resize) for name in names}},
-        config_updates={**source.config_updates, "vocab_size": rows, **config_updates},
+        config_updates={**source.config_updates, **config_updates},
         generation_updates=generation_updates,
-    ).noting((), changes, [target.checkpoint.store])
+        aligned=True,
+    )
+    aligned = aligned.with_recipes({**source.recipes, **resized})
+    return aligned.noting((), changes, [target.checkpoint.store])
 
 
 def _settings(model: PartialModel) -> dict[str, Any]:

@@ -16,7 +16,9 @@ from draftdock.converter.source import Source
 from draftdock.converter.transforms.low_rank import LowRank, is_zero, survives_rounding
 from draftdock.converter.transforms.vocabulary import ReplaceRows, ResizeRows
 from draftdock.families.base import Architecture
+from draftdock.families.experts import is_routed
 from draftdock.families.names import standard_name
+from draftdock.families.standard import optional_tensors, output_dtype, vocabulary_tensors
 from draftdock.findings.finding import Finding
 from draftdock.findings.wording import count, quote, some
 from draftdock.model.manifest import Change
@@ -78,7 +80,7 @@ def _base_name(stored: str, architecture: Architecture) -> str:
 
 
 def _has_shape(tensor: TensorMeta, base: Recipe, architecture: Architecture) -> bool:
-    skip = 1 if base.name in (architecture.embedding, architecture.head) else 0  # added tokens
+    skip = len(vocabulary_tensors(architecture, [base.name]))  # tokens may have been added
     return len(tensor.shape) == len(base.shape) and tensor.shape[skip:] == base.shape[skip:]
 
 
@@ -124,7 +126,8 @@ def _require_every_target(adapter: Adapter, model: ModelWeights, held: set[str])
     listed = ["modules_to_save"]
     if settings.get("layers_to_transform") in (None, []) and not settings.get("exclude_modules"):
         listed.append("target_modules")
-    names = [name for name in model.expected if ".experts." not in name]  # no modules in peft
+    unused = optional_tensors(model.config, model.architecture)
+    names = [n for n in model.expected if not (is_routed(n) or n in unused)]  # no modules in peft
     wanted = [name for name in names if any(_is_listed(name, settings.get(k)) for k in listed)]
     if missing := [name for name in wanted if name not in held]:
         message = f"{ADAPTER_CONFIG} calls for tensors that are absent: {some(missing)}"
@@ -135,7 +138,10 @@ def _whole_tensors(
     adapter: Adapter, contents: _Contents, model: ModelWeights, recipes: Recipes
 ) -> Recipes:
     """Recipes for the tensors that the adapter holds whole, and for those tied to them."""
-    saved = {name: Recipe(name, adapter.store, tensor) for name, tensor in contents.whole.items()}
+    saved = {
+        name: Recipe(name, adapter.store, t, dtype=output_dtype(model.architecture, name, t))
+        for name, t in contents.whole.items()
+    }
     embedding, head = model.architecture.embedding, model.architecture.head
     for name, twin in ((embedding, head), (head, embedding)) if model.config.tied else ():
         if name not in contents.whole or twin in contents.whole:
@@ -185,7 +191,7 @@ def _put_token_rows(
         raise adapter.refusal("The adapter shrinks only one of the embedding and the head")
     total = max([*saved, *(max(each.ids) + 1 for each in trained.values())])
     findings = []
-    for name in dict.fromkeys((embedding, head)):
+    for name in vocabulary_tensors(model.architecture, list(recipes)):
         stored = recipes[name].shape[0]
         if stored < total:
             recipes[name] = recipes[name].then(ResizeRows(total, stored))

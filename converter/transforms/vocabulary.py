@@ -1,8 +1,9 @@
 """Changing the rows of the embedding and the head, which have one for each token."""
 
 import functools
+import threading
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,6 +11,8 @@ from draftdock.converter.recipes import FLOAT_ELEMENTS, Recipe, Rows, Transform
 from draftdock.storage import Store
 from draftdock.weights.tensors import Shape, TensorMeta
 from draftdock.weights.values import Array, as_float32, as_matrix, read_float32, row_ranges
+
+_ONE_PASS = threading.RLock()  # workers wait for a mean, and do not each compute it
 
 
 @dataclass(frozen=True)
@@ -32,7 +35,9 @@ class ResizeRows(Transform):
         def read(first: int, last: int) -> Array:
             if last <= stored:
                 return kept(first, last)
-            new = np.tile(_mean_row(before, self.token_rows), (last - max(first, stored), 1))
+            with _ONE_PASS:
+                mean = _mean_row(replace(before, name=""), self.token_rows)
+            new = np.tile(mean, (last - max(first, stored), 1))
             return new if first >= stored else np.vstack([as_float32(kept(first, stored)), new])
 
         return read

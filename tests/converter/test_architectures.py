@@ -71,12 +71,10 @@ def test_gemma3_as_a_trainer_names_it_gets_the_published_names(tmp_path, convert
     assert_same_tensors(load(output).state_dict(), model.state_dict())
 
 
-@pytest.mark.parametrize("model_type", ["mixtral", "qwen3_moe", "gpt_neox"])
-def test_other_architectures_are_declined_but_inspected(tmp_path, convert, cli_json, model_type):
-    experts = {"num_experts": 2, "num_experts_per_tok": 1, "moe_intermediate_size": 8}
-    source = save(small_model(model_type, **experts), tmp_path / "in")
-    reason = "unknown" if model_type == "gpt_neox" else "private packed layout"
-    assert reason in convert(source, "--ignore", "CKP080", expect=1).finding("CKP080")["message"]
+def test_an_unknown_architecture_is_declined_but_inspected(source, convert, cli_json):
+    edit_json(source / "config.json", model_type="of_next_year", architectures=["NextForCausalLM"])
+    refusal = convert(source, "--ignore", "CKP080", expect=1).finding("CKP080")
+    assert "unknown" in refusal["message"]
 
     unchecked = cli_json("inspect", source, "--ignore", "ARC005")
     assert (unchecked.exit_code, unchecked.codes()) == (2, {"ARC005"})

@@ -51,6 +51,8 @@ def _part(context: Any, parameter: Any, value: str) -> tuple[int, int]:
     metavar="TARGET",
     help="Give the draft this target's rows, special tokens, stop tokens and chat template.",
 )
+@click.option("--keep_quantized", is_flag=True, help="Copy FP8 and MXFP4 weights as they are.")
+@click.option("--language_model_only", is_flag=True, help="Leave a multimodal model's towers out.")
 @click.option(
     "--max_shard_size",
     metavar="SIZE",

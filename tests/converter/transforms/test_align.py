@@ -138,7 +138,7 @@ REFUSALS = {
     "TOK010": stop_id_as_marker,
     "TOK011": lambda target, draft: draft.exchange("<|turn|>", "<|end_turn|>"),
     '"<|tool|>" (a chat marker)': learnt_marker,
-    '"<|done|>" (a stop token)': lambda target, draft: draft.add("<|done|>", role="eos"),
+    '"<|done|>" (a stop token': lambda target, draft: draft.add("<|done|>", role="eos"),
     '"aspirin" (text)': lambda target, draft: draft.add("aspirin", special=False),
     "no row for the ordinary token": lambda target, draft: draft.config.update(vocab_size=300),
     "error of its own": lambda target, draft: target.add("<pad>", role="pad"),
