@@ -1,0 +1,36 @@
+"""Rules that compare a checkpoint with the platform's own checkpoint of that model."""
+
+from dataclasses import replace
+
+from draftdock.findings.checks import Outcome, Results, run_checks
+from draftdock.model.model import PartialModel
+from draftdock.model.reference import Reference
+from draftdock.validators.reference import files, graph
+
+# The closing line of a pass without a reference.
+INFERRED_LAYOUT = "The serving layout is inferred; {flag} checks it against the platform's own."
+
+_CHECKS = (*graph.CHECKS, *files.CHECKS)
+
+
+def check_reference(
+    model: PartialModel, reference: Reference | None, scope: str, *, required: bool = True
+) -> Results:
+    """Compare a checkpoint with a reference.
+
+    Without a reference every rule is skipped. With `required` off, the findings only inform.
+    """
+    if reference is None:
+        rules = [rule for check in _CHECKS for rule in check.rules]
+        reason = "no reference was given"
+        return Results((), tuple(Outcome(rule, scope, "skipped", reason) for rule in rules))
+    results = run_checks(_CHECKS, graph.Comparison(model, reference), scope)
+    findings = list(results.findings)
+    if not required:
+        findings = [replace(finding, severity="info") for finding in findings]
+    return replace(results, findings=tuple(findings))
+
+
+def checks_every_tensor(model: PartialModel, reference: Reference | None) -> bool:
+    """Whether the reference judges each tensor, so that the checkpoint needs no inventory."""
+    return bool(reference and reference.stored is not None and model.checkpoint.weights.complete)
