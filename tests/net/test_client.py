@@ -5,12 +5,14 @@ import logging
 import time
 from urllib.parse import quote
 
+import httpx
 import pytest
 import trustme
 
 from draftdock.findings import secrets
 from draftdock.findings.finding import DraftdockError
 from draftdock.net import connect, parse_address, retry
+from draftdock.net.http import proxy_for
 from tests.support.http import KEY, Reply, Server, events, model_list
 from tests.support.http import server as server
 
@@ -126,6 +128,35 @@ def test_a_key_echoed_in_a_good_reply_is_kept_in_data_and_hidden_however_it_is_e
     assert secrets.hide_in(get(server.url)) == {"data": ["for ***"], "***": 1}
 
 
+@pytest.mark.parametrize(
+    ("body", "ending"),
+    [
+        ({"error": {"message": None}}, "400 Bad Request"),
+        ({"error": {"message": None, "code": "too_long"}}, "400 Bad Request: too_long"),
+        ({"error": None, "message": None, "request_id": "r1"}, "400 Bad Request: request r1"),
+    ],
+)
+def test_a_null_message_is_left_out(server, body, ending):
+    assert f"{ending} Check" in failure(server.on(MODELS, Reply(400, body)).url, "SRV005")
+
+
+@pytest.mark.parametrize("name", ["family", "token"])
+def test_a_query_value_is_never_cut_out_of_the_data(server, name):
+    value = f"llama-of-{name}"
+    reply = Reply(body={"data": [{"id": value}]})
+    assert get(f"{server.on(MODELS, reply).url}?{name}={value}") == reply.body
+    assert secrets.hide(value) == ("***" if name == "token" else value)
+
+
+def test_no_proxy_takes_address_ranges_of_both_kinds(server, monkeypatch):
+    monkeypatch.setenv("HTTPS_PROXY", server.url)
+    monkeypatch.setenv("NO_PROXY", "2001:db8::/64, 192.0.2.0/25,[2001:db8:9::1],.inner.test")
+    direct = ("[2001:db8::7]", "192.0.2.7", "[2001:db8:9::1]", "a.inner.test")
+    for host in (*direct, "[2001:db8:1::7]", "192.0.2.200", "outer.test"):
+        assert (proxy_for(httpx.URL(f"https://{host}")) is None) == (host in direct), host
+    assert get(server.on(MODELS, GOOD).url) == GOOD.body
+
+
 def test_a_query_is_sent_but_never_shown_or_logged(server, caplog):
     caplog.set_level(logging.DEBUG)
     server.on(MODELS, Reply(503, {"error": "bad token t0ps3cr3t"}))
@@ -150,6 +181,7 @@ def test_a_passing_fault_is_retried_twice_and_no_more(server, fault):
     ("headers", "seconds"),
     [
         ({"Retry-After": "7"}, 7),
+        ({"Retry-After": "60"}, 60),
         ({"Retry-After": "7", "retry-after-ms": "250"}, 0.25),
         ({"Retry-After": "-3"}, 0),
         ({"Retry-After": "nan"}, 0),

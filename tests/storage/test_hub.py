@@ -8,6 +8,7 @@ import pytest
 from draftdock.findings.finding import DraftdockError
 from draftdock.storage import open_store
 from tests.support.checkpoints import llama3, make_checkpoint
+from tests.support.http import Reply, Server
 from tests.support.loopback import refusing
 
 pytest_plugins = ["tests.support.hub"]
@@ -128,6 +129,58 @@ def test_a_malformed_token_is_neither_sent_nor_shown(hub, folder, monkeypatch):
 def test_an_unreadable_token_file_does_not_bar_public_models(folder, monkeypatch):
     monkeypatch.setattr("huggingface_hub.constants.HF_TOKEN_PATH", str(folder))
     assert open_store(ADDRESS).read("model.safetensors", 0, 8) == DATA[:8]
+
+
+@pytest.fixture
+def oidc(hub, folder, monkeypatch):
+    hub.private.add("acme/draft")
+    monkeypatch.setattr("huggingface_hub.constants.ENDPOINT", hub.url)
+    monkeypatch.setattr("huggingface_hub.utils._auth._OIDC_TOKEN_CACHE", None)
+    monkeypatch.setenv("HF_OIDC_RESOURCE", "acme/draft")
+    monkeypatch.setenv("HF_OIDC_ID_TOKEN", "id-token-of-the-job")
+
+
+def test_a_ci_jobs_oidc_token_is_exchanged_and_renewed(hub, oidc):
+    hub.oidc["id-token-of-the-job"] = hub.token
+    store = open_store(ADDRESS)
+    hub.token = hub.oidc["id-token-of-the-job"] = "hf_jwt_an_hour_later"
+    assert store.read("model.safetensors", 5, 3) == DATA[5:8]
+
+
+def test_a_failed_oidc_exchange_is_named(hub, oidc, monkeypatch):
+    finding = refusal()
+    assert (finding.code, "OIDC" in finding.message) == ("CKP068", True)
+    monkeypatch.delenv("HF_OIDC_ID_TOKEN")
+    monkeypatch.delenv("GITHUB_ACTIONS", raising=False)
+    assert "HF_OIDC_ID_TOKEN" in refusal().hint
+
+
+def test_an_oidc_exchange_that_hangs_ends(hub, oidc, monkeypatch):
+    monkeypatch.setattr("draftdock.storage.remote.TIMEOUTS", (0.1, 0.1))
+    with Server().on("/oauth/token", Reply(delay=60)) as silent:
+        monkeypatch.setattr("huggingface_hub.constants.ENDPOINT", silent.url)
+        assert refusal().code == "CKP061"
+
+
+def test_an_address_may_name_its_kind_of_repository(folder):
+    store = open_store("hf://models/acme/draft@main/step 5")
+    assert store.read("poids é#1?.bin", 0, 5) == b"inner"
+
+
+@pytest.mark.parametrize(("signs_range", "asked"), [(False, 1), (True, 2)])
+def test_a_files_redirect_is_resolved_once_and_again_when_it_expires(
+    hub, folder, monkeypatch, caplog, signs_range, asked
+):
+    caplog.set_level("INFO")
+    monkeypatch.setenv("HF_TOKEN", hub.token)
+    store, hub.signs_range = open_store(ADDRESS), signs_range
+    for hub.signature in ("signed-secret", "signed-again"):
+        for start in range(5):
+            assert store.read("model.safetensors", start, 9) == DATA[start : start + 9]
+        assert sum("/resolve/" in path for _, path, _ in hub.requests) == asked
+        asked += 1
+    assert {token for origin, _, token in hub.requests if origin == "content"} == {None}
+    assert "signed-" not in caplog.text
 
 
 def test_the_token_goes_to_the_hub_alone(hub, folder, monkeypatch):

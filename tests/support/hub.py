@@ -29,6 +29,9 @@ class Hub:
         self.ranges = "honour"  # or "ignore", or "shift"
         self.page_size = 1000
         self.next_origin = None
+        self.signature = "signed-secret"  # change it, and the URLs given out so far expire
+        self.signs_range = False  # a redirect's URL is good only for the range that was asked for
+        self.oidc = {}  # a CI job's id token -> the hub token that it is exchanged for
 
     def add(self, name, folder, revision="main"):
         commit = hashlib.sha1(f"{name} {folder}".encode()).hexdigest()
@@ -45,6 +48,10 @@ class Hub:
         if fault and fault != "cut":
             status, headers, body = (fault, {}, b"") if isinstance(fault, int) else fault
             return request.reply(status, body, headers)
+        if request.path == "/oauth/token":
+            issued = self.oidc.get(json.loads(request.body)["subject_token"])
+            grant = {"access_token": issued, "expires_in": 0} if issued else {"error": "no grant"}
+            return request.reply(200 if issued else 400, json.dumps(grant).encode())
         url = urlsplit(request.path)
         route = r"(?:/api/models)?/([^/]+/[^/]+)(?:/(revision|tree|resolve)/([^/]+)/?(.*))?"
         name, action, revision, path = map(unquote, re.fullmatch(route, url.path).groups(""))
@@ -65,13 +72,18 @@ class Hub:
             return self._tree(request, url, target, self.commits[commit])
         if target.suffix == ".json":
             return self._send(request, target, cut=fault == "cut")
-        location = f"{self.content_url}/{commit}/{quote(path)}?Signature=signed-secret"
+        location = f"{self.content_url}/{commit}/{quote(path)}?Signature={self.signature}"
+        if self.signs_range and "Range" in request.headers:
+            location += f"&Range={quote(request.headers['Range'])}"
         return request.reply(302, headers={"Location": location})
 
     def answer_content(self, request):
         self.requests.append(("content", request.path, request.headers.get("Authorization")))
         _, commit, path = unquote(urlsplit(request.path).path).split("/", 2)
-        self._send(request, self.commits[commit] / path)
+        query, asked = dict(parse_qsl(urlsplit(request.path).query)), request.headers["Range"]
+        if (query["Signature"], query.get("Range", asked)) != (self.signature, asked):
+            return request.reply(403)
+        return self._send(request, self.commits[commit] / path)
 
     def _tree(self, request, url, folder, root):
         entries = [
@@ -119,7 +131,7 @@ def hub(monkeypatch, tmp_path):
     monkeypatch.setattr("draftdock.net.retry.pause", lambda seconds: None)
     # The developer's own token stays out of it.
     monkeypatch.setattr("huggingface_hub.constants.HF_TOKEN_PATH", str(tmp_path / "no-token"))
-    for name in ("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"):
+    for name in ("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "HF_OIDC_RESOURCE"):
         monkeypatch.delenv(name, raising=False)
     with serving(server.answer) as server.url, serving(server.answer_content) as server.content_url:
         monkeypatch.setenv("HF_ENDPOINT", server.url)

@@ -16,7 +16,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote as escape
 
+from draftdock.findings import secrets
 from draftdock.findings.finding import DraftdockError
 from draftdock.findings.wording import quote, shorten, some
 from draftdock.kube import documents, rules
@@ -151,6 +153,7 @@ def load_credentials(context: Context) -> Credentials:
         token = issued.get("token").text
         certificate = issued.get("clientCertificateData").text.encode()
         key = issued.get("clientKeyData").text.encode()
+    secrets.remember(token.strip())
     headers = list(_headers(user, token.strip()))
     if not all(value.isascii() and value.isprintable() for _, value in headers):
         raise user.problem("The user's token or name has characters that HTTP cannot carry")
@@ -168,11 +171,28 @@ def _headers(user: Section, token: str) -> Iterator[tuple[str, str]]:
             yield header, user.text(key)
     for group in user.node.get("as-groups").items:
         yield "Impersonate-Group", group.text
+    for key, (_, values, _) in user.node.get("as-user-extra").entries.items():
+        for value in values.items:
+            yield f"Impersonate-Extra-{escape(key, safe='')}", value.text
+
+
+class _NamedServer(ssl.SSLContext):
+    """Verifies `tls-server-name`. httpx's own setting for that is lost behind a proxy."""
+
+    expected_name = ""
+
+    def wrap_socket(self, sock: Any, *, server_hostname: str) -> ssl.SSLSocket:  # type: ignore[override]
+        return super().wrap_socket(sock, server_hostname=self.expected_name or server_hostname)
+
+    def wrap_bio(self, incoming: Any, outgoing: Any, *, server_hostname: str) -> ssl.SSLObject:  # type: ignore[override]
+        name = self.expected_name or server_hostname
+        return super().wrap_bio(incoming, outgoing, server_hostname=name)
 
 
 def _tls(context: Context, certificate: bytes, key: bytes) -> ssl.SSLContext:
     # Not create_default_context, which from Python 3.13 refuses CAs that kubectl accepts.
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    tls = _NamedServer(ssl.PROTOCOL_TLS_CLIENT)
+    tls.expected_name = context.cluster.text("tls-server-name")
     tls.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
     if authority := context.cluster.read("certificate-authority"):
         try:

@@ -181,7 +181,7 @@ class Client:
 
     def _chunks(self, response: httpx.Response, subject: str, timeouts: int) -> Iterator[bytes]:
         total = 0
-        for chunk in http.unless_stalled(response.iter_bytes(), self.timeout * timeouts):
+        for chunk in retry.unless_stalled(response.iter_bytes(), self.timeout * timeouts):
             total += len(chunk)
             if total > REPLY_BYTES:
                 message = f"The reply is larger than the limit of {size(REPLY_BYTES)}"

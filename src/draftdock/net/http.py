@@ -1,4 +1,4 @@
-"""The one HTTP client: its proxies, its trusted certificates, and the limits on a reply."""
+"""The one HTTP client: its proxies and its trusted certificates."""
 
 import contextlib
 import ipaddress
@@ -6,28 +6,30 @@ import logging
 import os
 import ssl
 import threading
-import time
 import urllib.request
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
+from typing import Any
 
 import httpx
+import socksio
 
 from draftdock import __version__
-from draftdock.findings import secrets
 from draftdock.net import rules
 from draftdock.net.address import DEFAULT_PORTS, is_loopback, masked
-from draftdock.net.retry import Transient
 
-LEAST_BYTES = 1024  # a reply that brings less in a whole window of time has stalled
 _CA_FILE_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 
 
-def _hide_secrets(record: logging.LogRecord) -> bool:
-    record.msg, record.args = secrets.hide(record.getMessage()), ()
+def _mask_our_urls(record: logging.LogRecord) -> bool:
+    """httpx logs each URL with its query, which may be a token or a signature."""
+    if getattr(_sending, "url", None) is not None and isinstance(record.args, tuple):
+        ours = _sending.url
+        record.args = tuple(masked(str(each)) if each is ours else each for each in record.args)
     return True
 
 
-logging.getLogger("httpx").addFilter(_hide_secrets)  # it logs each URL with its query
+_sending = threading.local()
+logging.getLogger("httpx").addFilter(_mask_our_urls)
 
 
 def proxy_for(url: httpx.URL) -> str | None:
@@ -37,7 +39,7 @@ def proxy_for(url: httpx.URL) -> str | None:
     proxies = urllib.request.getproxies_environment()
     for entry in proxies.get("no", "").split(","):
         with contextlib.suppress(ValueError):
-            if ipaddress.ip_address(url.host) in ipaddress.ip_network(entry.strip(), strict=False):
+            if ipaddress.ip_address(url.host) in ipaddress.ip_network(entry.strip(" []"), False):
                 return None
     host = f"{url.host}:{url.port or DEFAULT_PORTS.get(url.scheme)}"
     proxy = proxies.get(url.scheme) or proxies.get("all")
@@ -56,18 +58,6 @@ def new_client(
     headers = {"User-Agent": f"draftdock/{__version__}", "Accept-Encoding": "identity"}
     routes = _Routes(tls, choose_proxy)
     return httpx.Client(transport=routes, headers=headers, timeout=timeout, trust_env=False)
-
-
-def unless_stalled(chunks: Iterable[bytes], window: float) -> Iterator[bytes]:
-    """Pass a body on. Raises `Transient` for a trickle, which a timeout on silence never ends."""
-    start, received = time.monotonic(), 0
-    for chunk in chunks:
-        received += len(chunk)
-        if received >= LEAST_BYTES:
-            start, received = time.monotonic(), 0
-        elif time.monotonic() - start > window:
-            raise Transient(f"The reply brought less than 1 kB in {window:g} s")
-        yield chunk
 
 
 def refused_certificate(error: BaseException | None) -> str:
@@ -89,7 +79,17 @@ class _Routes(httpx.BaseTransport):
         with self._lock:
             if origin not in self._transports:
                 self._transports[origin] = self._open(request.url)
-        return self._transports[origin].handle_request(request)
+
+        def limit_socks_handshake(event: str, info: dict[str, Any]) -> None:
+            if event.endswith("setup_socks5_connection.started"):  # httpcore would wait for ever
+                read, seconds = info["stream"].read, request.extensions["timeout"]["read"]
+                info["stream"].read = lambda max_bytes, timeout=seconds: read(max_bytes, timeout)
+
+        request.extensions["trace"], _sending.url = limit_socks_handshake, request.url
+        try:
+            return self._transports[origin].handle_request(request)
+        except socksio.ProtocolError:
+            raise httpx.ProxyError("The proxy does not answer as SOCKS5 does") from None
 
     def close(self) -> None:
         for transport in self._transports.values():
@@ -104,7 +104,7 @@ class _Routes(httpx.BaseTransport):
         try:
             route = httpx.Proxy(proxy, ssl_context=proxy_tls) if proxy else None
             return httpx.HTTPTransport(verify=tls, proxy=route)
-        except (ValueError, ImportError, httpx.InvalidURL):
+        except (ValueError, httpx.InvalidURL):
             hint = "Write it as http://HOST:PORT or socks5://HOST:PORT, or list the server in "
             hint += "NO_PROXY."
             message = "The proxy cannot be used"

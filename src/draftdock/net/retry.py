@@ -6,7 +6,7 @@ import logging
 import random
 import re
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
 import tenacity
@@ -16,6 +16,7 @@ from draftdock.findings.finding import Rule
 T = TypeVar("T")
 
 PAUSES: Sequence[float] = (0.5, 1.0)  # seconds between attempts, as in the API's own SDK
+LEAST_BYTES = 1024  # a reply that brings less in a whole window of time has stalled
 _log = logging.getLogger("draftdock.http")
 
 
@@ -85,6 +86,18 @@ def asked_wait(headers: Mapping[str, str]) -> float:
             return max(0.0, email.utils.mktime_tz(date) - time.time())
     reset = re.search(r"\br=0; ?t=([0-9]{1,6})", headers.get("ratelimit", ""))
     return float(reset[1]) if reset else 0.0
+
+
+def unless_stalled(chunks: Iterable[bytes], window: float) -> Iterator[bytes]:
+    """Pass a body on. Raises `Transient` for a trickle, which a timeout on silence never ends."""
+    start, received = time.monotonic(), 0
+    for chunk in chunks:
+        received += len(chunk)
+        if received >= LEAST_BYTES:
+            start, received = time.monotonic(), 0
+        elif time.monotonic() - start > window:
+            raise Transient(f"The reply brought less than 1 kB in {window:g} s")
+        yield chunk
 
 
 def network_cause(error: BaseException) -> str:

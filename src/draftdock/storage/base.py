@@ -1,12 +1,15 @@
 """The little that the rest of the program needs from storage: list, and read a range."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
 from draftdock.findings import rules
+
+ByteRange = tuple[str, int, int]  # a file's name, an offset and a length
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,13 @@ class Store(ABC):
     def read_into(self, name: str, offset: int, buffer: memoryview) -> None:
         """Fill a buffer from a file."""
         buffer[:] = self.read(name, offset, len(buffer))
+
+    def reading_ahead(self, ranges: Iterable[ByteRange]) -> AbstractContextManager[None]:
+        """Announce the reads of a `with` block, in about their order, for a remote store to fetch.
+
+        Any thread may read them, in any sizes. Reads that were not announced still work.
+        """
+        return nullcontext()
 
     @cached_property
     def listing(self) -> Listing:

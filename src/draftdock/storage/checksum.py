@@ -51,9 +51,10 @@ def _power_of_x(exponent: int) -> int:
 def file_crc32c(store: Store, name: str, advance: Callable[[int], None] | None = None) -> str:
     """A whole file's checksum. `advance` is told the size of each piece that was read."""
     crc, length = 0, store.info(name).size
-    for offset in range(0, length, store.read_bytes):
-        data = store.read(name, offset, min(store.read_bytes, length - offset))
-        crc = extend(crc, data)
-        if advance:
-            advance(len(data))
+    with store.reading_ahead([(name, 0, length)]):
+        for offset in range(0, length, store.read_bytes):
+            data = store.read(name, offset, min(store.read_bytes, length - offset))
+            crc = extend(crc, data)
+            if advance:
+                advance(len(data))
     return as_hex(crc)

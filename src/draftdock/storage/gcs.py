@@ -1,6 +1,6 @@
 """A prefix in a GCS bucket. Each object is read at the generation that was listed first."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 from urllib.parse import quote as escape
 
@@ -21,7 +21,7 @@ class GcsStore(remote.RemoteStore):
     def list(self, subfolder: str = "") -> Listing:
         return _listing(*self._bucket.objects(self._prefix + (subfolder and f"{subfolder}/")))
 
-    def _fetch(self, name: str, info: FileInfo, wanted: range) -> bytes:
+    def _fetch(self, name: str, info: FileInfo, wanted: range) -> Iterator[bytes]:
         # The library's download would take a whole file from a server that ignores Range.
         bucket, subject = self._bucket, self.path(name)
         object_name = escape(self._prefix + name, safe="")
@@ -44,7 +44,7 @@ class GcsStore(remote.RemoteStore):
                         hint="Upload it again without -z or --gzip-local.",
                     )
                 body = reply.iter_content(min(wanted.stop, MIB))
-                return remote.take_range(
+                yield from remote.take_range(
                     reply.status_code, reply.headers, body, wanted, info.size, subject
                 )
         except Refused as refusal:

@@ -14,7 +14,7 @@ from urllib.parse import quote as escape
 from urllib.parse import unquote
 
 import httpx
-from huggingface_hub import constants, get_token
+from huggingface_hub import constants
 
 from draftdock.findings import secrets
 from draftdock.findings.finding import DraftdockError
@@ -22,10 +22,12 @@ from draftdock.findings.wording import nearest, quote
 from draftdock.net import http, retry
 from draftdock.storage import remote, rules
 from draftdock.storage.base import FileInfo, Listing
+from draftdock.storage.hub_token import TOKEN_HINT, current_token
+from draftdock.system.jsonfile import parse_json
+from draftdock.system.limits import LARGE_JSON_BYTES
 
 _NAME = r"\w[\w.-]*"
-_ADDRESS = re.compile(rf"hf://({_NAME}/{_NAME})(?:([@/])(.+?))?/*", re.ASCII)
-_TOKEN_HINT = "Set HF_TOKEN to a token that can read it (in a container: -e HF_TOKEN)."
+_ADDRESS = re.compile(rf"hf://(?:models/)?({_NAME}/{_NAME})(?:([@/])(.+?))?/*", re.ASCII)
 _MOST_PAGES = 1000
 
 
@@ -39,24 +41,18 @@ class _Repository:
             message = "HF_ENDPOINT is not an http(s) URL"
             raise rules.BAD_ADDRESS.error(subject, message, hint="Correct it, or unset it.")
         self.host = self.endpoint.split("/")[2].rpartition("@")[2]
-        self._token = ""
-        with contextlib.suppress(OSError):  # an unreadable file; public models need none
-            self._token = "" if constants.HF_HUB_DISABLE_IMPLICIT_TOKEN else get_token() or ""
-        if not re.fullmatch(r"[!-~]*", self._token):
-            message = "The Hugging Face token has characters that no token has"
-            raise rules.NO_CREDENTIALS.error(subject, message, hint=_TOKEN_HINT)
-        secrets.remember(self._token)
+        self._token = current_token(subject)
         connect, silence = remote.TIMEOUTS
         self._client = http.new_client(httpx.Timeout(silence, connect=connect))
-        self._client.follow_redirects = True  # httpx drops the token when one leaves the hub
-        if self._token:
-            self._client.headers["Authorization"] = f"Bearer {self._token}"
+        self._moved: dict[str, httpx.URL] = {}  # where the hub redirected each file to
         weakref.finalize(self, self._client.close)
 
     @contextlib.contextmanager
     def get(self, path: str, headers: dict[str, str] | None = None) -> Iterator[httpx.Response]:
+        """A reply with status 200, 206 or 404, still unread. With `headers` it is a file's."""
         try:
-            with self._client.stream("GET", f"{self.endpoint}/{path}", headers=headers) as reply:
+            reply = self._file(path, headers) if headers else self._send(self._url(path), {})
+            with contextlib.closing(reply):
                 if reply.status_code not in (200, 206, 404):
                     raise self._refusal(reply)
                 if reply.headers.get("x-error-code") == "RepoNotFound":
@@ -66,6 +62,34 @@ class _Repository:
             cause = retry.network_cause(error)
             raise retry.Transient(f"The hub at {self.host} is unreachable: {cause}") from None
 
+    def _file(self, path: str, headers: dict[str, str]) -> httpx.Response:
+        """Ask for a range where the file was last found, since the hub limits requests."""
+        moved = self._moved.get(path)
+        reply = self._send(moved or self._url(path), headers)
+        if moved and reply.status_code in (400, 401, 403, 404, 410):
+            # The signature has expired, or it covers one range. So get one for the whole file.
+            reply.close()
+            self._moved.pop(path, None)
+            with contextlib.closing(self._send(self._url(path), {}, follow=False)) as answer:
+                following = answer.next_request
+            moved = following.url if following else self._url(path)
+            reply = self._send(moved, headers)
+        if reply.is_success and (reply.history or moved):
+            self._moved[path] = reply.url
+        return reply
+
+    def _send(self, url: httpx.URL, headers: dict[str, str], follow: bool = True) -> httpx.Response:
+        home = self._url("")
+        if (url.scheme, url.netloc) == (home.scheme, home.netloc):
+            self._token = current_token(self.subject)  # a CI job's lasts an hour
+            # httpx drops the token when a redirect leaves the hub.
+            headers = headers | ({"Authorization": f"Bearer {self._token}"} if self._token else {})
+        request = self._client.build_request("GET", url, headers=headers)
+        return self._client.send(request, stream=True, follow_redirects=follow)
+
+    def _url(self, path: str) -> httpx.URL:
+        return httpx.URL(f"{self.endpoint}/{path}")
+
     def ask(self, path: str, pauses: Sequence[float]) -> tuple[Any, str | None]:
         """The API's answer, or None for "not found", and the path of its next page."""
 
@@ -73,12 +97,17 @@ class _Repository:
             with self.get(f"api/models/{self.name}{path}") as reply:
                 if reply.status_code == 404:
                     return None, None
-                reply.read()
+                data = bytearray()
+                for chunk in retry.unless_stalled(reply.iter_bytes(), remote.TIMEOUTS[1]):
+                    data += chunk
+                    if len(data) > LARGE_JSON_BYTES:
+                        raise self.not_a_hub()
                 # Only the link's query is taken, so that the token goes to no other host.
                 query = reply.links.get("next", {}).get("url", "").partition("?")[2]
                 try:
-                    return reply.json(), f"{path.partition('?')[0]}?{query}" if query else None
-                except (ValueError, RecursionError):
+                    answer = parse_json(bytes(data), self.subject)
+                    return answer, f"{path.partition('?')[0]}?{query}" if query else None
+                except DraftdockError:
                     raise self.not_a_hub() from None
 
         return remote.retried(attempt, self.subject, pauses)
@@ -100,17 +129,17 @@ class _Repository:
             return retry.Transient(f"The hub at {self.host} answers {answer}", wait)
         if code == "GatedRepo":
             whose = "the token's account has no access" if self._token else "no token was given"
-            hint = f"Request access at https://{self.host}/{self.name}. {_TOKEN_HINT}"
+            hint = f"Request access at https://{self.host}/{self.name}. {TOKEN_HINT}"
             message = f"The repository {self.name} is gated, and {whose}"
             return rules.GATED.error(self.subject, message, hint=hint)
         if status == 401 and self._token and code != "RepoNotFound":
             message = f"The hub rejects the token: {answer}"
-            return rules.NO_CREDENTIALS.error(self.subject, message, hint=_TOKEN_HINT)
+            return rules.NO_CREDENTIALS.error(self.subject, message, hint=TOKEN_HINT)
         if status == 401 or code == "RepoNotFound":
             return self.missing()
         if status == 403:
             message = f"The hub denies access to {self.name}: {answer}"
-            return rules.DENIED.error(self.subject, message, hint=_TOKEN_HINT)
+            return rules.DENIED.error(self.subject, message, hint=TOKEN_HINT)
         return rules.BAD_REPLY.error(self.subject, f"The hub at {self.host} answers {answer}")
 
 
@@ -140,13 +169,13 @@ class HubStore(remote.RemoteStore):
                 break
         raise self._repository.not_a_hub()
 
-    def _fetch(self, name: str, info: FileInfo, wanted: range) -> bytes:
+    def _fetch(self, name: str, info: FileInfo, wanted: range) -> Iterator[bytes]:
         path = f"{self._repository.name}/resolve/{self._escaped(name)}"
         with self._repository.get(path, remote.range_headers(wanted.start, len(wanted))) as reply:
             if reply.status_code == 404:
                 raise rules.REPLACED.error(self.path(name), "The hub no longer has the file")
             body, subject = reply.iter_raw(), self.path(name)
-            return remote.take_range(
+            yield from remote.take_range(
                 reply.status_code, reply.headers, body, wanted, info.size, subject
             )
 
@@ -155,7 +184,7 @@ class HubStore(remote.RemoteStore):
 
 
 def open_hub(text: str) -> HubStore:
-    """Open `hf://ORG/NAME[@REVISION][/PATH]`, where the path is a folder or one weights file."""
+    """Open `hf://[models/]ORG/NAME[@REVISION][/PATH]`. The path is a folder or a weights file."""
     address = _ADDRESS.fullmatch(text.rstrip("/"))
     parts = address[3].split("/") if address and address[3] else []
     if not address or {"", ".", ".."} & set(parts) or not text.isprintable():

@@ -1,6 +1,7 @@
 """A folder on this machine."""
 
 import os
+import re
 import stat
 from collections.abc import Sequence
 from pathlib import Path
@@ -104,17 +105,40 @@ def missing_path(location: str, hint: str | None = None) -> DraftdockError:
     )
 
 
+def is_hub_blob(path: Path) -> bool:
+    """Whether a real path is in a hub cache: blobs/HASH of one repository, or blobs/XX/HASH."""
+    folder = path.parent.parent if path.parent.name == path.name[:2] else path.parent
+    return folder.name == "blobs" and bool(re.fullmatch(r"[0-9a-f]{40,64}", path.name))
+
+
 def refuse_dangling(store: Store, names: Sequence[str]) -> None:
     """Raise CKP011, naming the folder to mount, if one of these files is a link to nothing."""
     for name in names:
         if target := store.listing.dangling.get(name):
-            folder = os.path.abspath(store.location)
-            parent = os.path.commonpath([folder, os.path.normpath(os.path.join(folder, target))])
-            levels = os.path.normpath(target).split("/").count("..")
-            place = f"the parent folder {count(levels, 'level')} above this one ({parent})"
-            if os.path.isabs(target):
-                place = f"the folder {os.path.dirname(target)} at the same path"
-            hint = f"Mount or copy {place}, which holds the links' targets. "
+            hint = f"Mount or copy {_place_of_targets(store.location, target)}. "
             hint += container.path_hint() or "If they are gone, download the model again."
             message = f"The link leads to {target}, which is not there"
             raise rules.DANGLING_LINK.error(store.path(name), message, hint=hint)
+
+
+def _place_of_targets(location: str, target: str) -> str:
+    if os.path.isabs(target):
+        return f"the folder {os.path.dirname(target)} at the same path, which holds the targets"
+    folder, levels = (
+        Path(os.path.abspath(location)),
+        os.path.normpath(target).split("/").count(".."),
+    )
+
+    def above(levels: int) -> str:
+        parent = os.path.normpath(folder.joinpath(*[".."] * levels))
+        return f"the parent folder {count(levels, 'level')} above this one ({parent})"
+
+    end = Path(os.path.normpath(folder / target))
+    if not is_hub_blob(end):
+        return f"{above(levels)}, which holds the links' targets"
+    if end.is_symlink():  # since huggingface_hub 2.8, on to a folder that all repositories share
+        return f"the whole hub cache, {above(levels + 1)}, which holds the links' targets"
+    return (
+        f"{above(levels)}, which holds the links' targets, or for huggingface_hub 2.8 and later "
+        f"the whole hub cache, {above(levels + 1)}"
+    )

@@ -94,3 +94,12 @@ REPLACED = Rule(
     fix="Wait until nothing writes to the checkpoint, then run the same command again.",
     unchecked=True,
 )
+REQUESTER_PAYS = Rule(
+    "CKP120",
+    "error",
+    "A requester-pays bucket has a project to bill",
+    why="The bucket's owner has its users pay for requests and traffic. draftdock bills no "
+    "project unasked.",
+    fix="Set DRAFTDOCK_BILLING_PROJECT to a project on which you have serviceusage.services.use.",
+    unchecked=True,
+)

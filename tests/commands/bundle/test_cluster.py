@@ -6,8 +6,9 @@ import httpx
 import pytest
 import trustme
 
+from draftdock.findings.finding import DraftdockError
 from draftdock.kube import kubeconfig
-from draftdock.kube.cluster import proxy_for
+from draftdock.kube.cluster import Cluster, connect, proxy_for
 from tests.support.bundles import BUNDLE, RESOURCES, changed, load
 from tests.support.http import Reply, Server
 from tests.support.kubernetes import (
@@ -18,6 +19,7 @@ from tests.support.kubernetes import (
     write_kubeconfig,
     write_plugin,
 )
+from tests.support.link import Link
 
 MODELS = api_path("Model")
 IN_PROD = changed("name: smol-sd\n", "name: smol-sd\n  namespace: prod\n")
@@ -140,6 +142,60 @@ def test_the_kubeconfigs_proxy_is_used(api, ask, log_in):
         log_in({"token": "s3cret"}, **{"proxy-url": proxy.url})
         assert ask().exit_code == 0
         assert proxy.requests[0].method == "CONNECT"
+
+
+def test_the_servers_name_is_verified_behind_a_proxy(ask, log_in):
+    with StandIn("api.cluster.test").hold(load(RESOURCES)) as far, Server(tunnel_to=far) as proxy:
+        log_in({}, far.url, **{"proxy-url": proxy.url, "tls-server-name": "other.test"})
+        only_problem(ask(), "BND051")
+        log_in({}, far.url, **{"proxy-url": proxy.url, "tls-server-name": "api.cluster.test"})
+        assert ask().exit_code == 0
+
+
+def test_a_socks_proxy_is_used_and_cannot_hang(api, ask, log_in, monkeypatch):
+    with Link(api.url, socks=True) as proxy:
+        log_in({}, **{"proxy-url": f"socks5://127.0.0.1:{proxy.port}"})
+        assert (ask().exit_code, proxy.connections) == (0, 1)
+    monkeypatch.setattr("draftdock.kube.cluster.TIMEOUT_SECONDS", 0.1)
+    with Server() as silent:  # waits for the end of an HTTP request line
+        log_in({}, **{"proxy-url": silent.url.replace("http", "socks5")})
+        assert "timed out" in only_problem(ask(), "BND051")
+
+
+def test_an_ipv6_range_in_no_proxy_does_no_harm(api, ask, monkeypatch):
+    monkeypatch.setenv("NO_PROXY", "2001:db8::/64")
+    assert ask().exit_code == 0
+
+
+def test_retry_after_is_honoured_and_a_null_message_left_out(api, ask, monkeypatch):
+    waits = []
+    monkeypatch.setattr("draftdock.net.retry.pause", waits.append)
+    api.on(MODELS, Reply(429, {"message": None}, {"Retry-After": "60"}))
+    assert "HTTP 429 (3 attempts)" in only_problem(ask(), "BND051")
+    assert waits == [60, 60]
+
+
+def test_every_group_and_extra_is_impersonated(api, ask, log_in):
+    log_in(
+        {"as": "a", "as-groups": ["g", "h"], "as-user-extra": {"acme.test/team": ["red", "blue"]}}
+    )
+    assert ask().exit_code == 0
+    headers = api.requests[0].headers
+    assert headers.get_all("Impersonate-Group") == ["g", "h"]
+    assert headers.get_all("Impersonate-Extra-acme.test%2Fteam") == ["red", "blue"]
+
+
+def test_a_write_whose_reply_was_lost_is_no_conflict(api):
+    (bundle,) = load(BUNDLE)
+    path = api_path("ModelBundle", bundle["metadata"]["name"])
+    for stored, lost in ((bundle, 1), (bundle | {"spec": {}}, 1), (bundle, 0)):
+        api.on(path, *[Reply(drop=True)] * lost, Reply(409), Reply(body=stored))
+        with connect(Cluster()) as connection:
+            if lost and stored is bundle:
+                assert connection.replace(bundle).node.data == bundle
+                continue
+            with pytest.raises(DraftdockError, match="BND055"):
+                connection.replace(bundle)
 
 
 def test_address_ranges_and_loopback_bypass_the_environments_proxy(monkeypatch):
