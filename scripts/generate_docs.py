@@ -31,6 +31,7 @@ PREFIXES = {
     "REF": "Differences from the platform's reference checkpoint",
     "EST": "Estimates",
     "LAY": "Serving layout",
+    "REL": "Release",
     "RUN": "The run itself",
     "SRV": "Serving metadata and the API",
     "TOK": "Tokenizers and chat templates",
@@ -85,10 +86,10 @@ def commands() -> Iterator[str]:
 
 def rules() -> Iterator[str]:
     for prefix, group in itertools.groupby(all_rules().values(), lambda rule: rule.code[:3]):
-        yield f"## {prefix}: {PREFIXES[prefix]}\n\n| Code | Severity | Requires |\n|---|---|---|"
+        yield f"## {prefix}: {PREFIXES[prefix]}\n\n| Code | Severity | Problem |\n|---|---|---|"
         for rule in group:
             level = "exit 2" if rule.unchecked and rule.severity == "error" else rule.severity
-            yield f"| {rule.code} | {level} | {prose(rule.title)} |"
+            yield f"| {rule.code} | {level} | {prose(rule.problem or rule.title)} |"
         yield ""
 
 

@@ -17,11 +17,11 @@ def command(code: str | None) -> Report:
     """Explain a rule: why it matters and how to fix it. Without a CODE, list them all."""
     if code is None:
         rules = explain.all_rules().values()
-        lines = [f"{rule.code}  {rule.severity:7}  {rule.title}" for rule in rules]
+        lines = [f"{rule.code}  {rule.severity:7}  {rule.problem or rule.title}" for rule in rules]
         return Report("explain", data={"rules": list(map(asdict, rules))}, summary=tuple(lines))
     rule = explain.explain(code)
     unchecked = ", could not check (exit 2)" if rule.unchecked else ""
-    lines = [f"{rule.code}  {rule.title}", f"severity: {rule.severity}{unchecked}"]
-    for text in (f"why: {rule.why}", f"fix: {rule.fix}"):
+    lines = [f"{rule.code}  {rule.problem or rule.title}", f"severity: {rule.severity}{unchecked}"]
+    for text in (f"passes when: {rule.title}", f"why: {rule.why}", f"fix: {rule.fix}"):
         lines += textwrap.wrap(text, 100, subsequent_indent="  ", break_on_hyphens=False)
     return Report("explain", data={"rule": asdict(rule)}, summary=tuple(lines))

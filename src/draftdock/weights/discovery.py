@@ -50,7 +50,7 @@ class Weights:
         """Whether every file was read, so that an absent tensor really is missing."""
         return bool(self.files) and len(self.files) == len(self.names)
 
-    @property
+    @cached_property
     def native(self) -> bool:
         """Whether the tensors have Meta's and Mistral's own names."""
         if not self.files:

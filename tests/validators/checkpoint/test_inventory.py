@@ -64,7 +64,7 @@ def test_one_tensor_under_two_names(source, refused):
         ({"quantization_config": {"quant_method": "gptq"}}, None, "GPTQ"),
         ({"quantization_config": {"quant_method": "awq"}}, None, "AWQ"),
         ({"quantization_config": {"load_in_4bit": True}}, None, "bitsandbytes"),
-        ({"quantization": {"bits": 4, "group_size": 64}}, None, "MLX"),
+        ({"quantization": {"bits": 4, "group_size": 64}}, UP.replace("weight", "biases"), "MLX"),
         ({"architectures": ["LlamaForCausalLMEagle3"]}, None, "EAGLE"),
         ({"medusa_num_heads": 4}, None, "Medusa"),
         ({}, "model.layers.0.mlp.up_proj.qweight", "GPTQ or AWQ"),
