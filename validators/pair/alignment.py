@@ -128,6 +128,8 @@ def advise(
     Returns `findings` with the new hints, and the command if it repairs any of them.
     """
     findings, of_draft = list(findings), list(of_draft)
+    if pair.head:
+        return findings, None
     errors = [finding for finding in findings if finding.severity == "error"]
     repairable = [f for f in errors if f.code in _REPAIRED_IN_PAIR]
     repairable += [f for f in errors if f.code in CURED_IN_DRAFT and f in of_draft]

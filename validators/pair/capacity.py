@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
+from draftdock.families.parameters import count_parameters
 from draftdock.findings.checks import Check, Skip
 from draftdock.findings.finding import Finding, Rule, Severity
 from draftdock.findings.wording import parameters
@@ -63,7 +64,6 @@ TINY_DRAFT = Rule(
 )
 
 _SAME_SIZE = 0.01  # padding rows or a bias do not make another size
-_EXPERT_COUNTS = ("num_local_experts", "num_experts", "n_routed_experts")
 
 
 def context_length(model: PartialModel, derive: Length = stated_length) -> int | None:
@@ -153,11 +153,7 @@ def _packed(model: PartialModel) -> bool:
 
 
 def _active(model: PartialModel, total: int) -> float:
-    """The parameters that one token passes through."""
-    settings = model.config.text if model.config else {}
-    chosen = settings.get("num_experts_per_tok")
-    experts = next((settings[key] for key in _EXPERT_COUNTS if settings.get(key)), None)
-    if type(chosen) is not int or type(experts) is not int or not 0 < chosen < experts:
-        return total
-    routed = sum(t.elements for name, t in model.tensors.items() if ".experts." in name)
-    return total - min(routed, total) * (1 - chosen / experts)
+    """The parameters that one token passes through; all of them if that is not known."""
+    shapes = model.expected or {name: tensor.shape for name, tensor in model.tensors.items()}
+    counts = count_parameters(model.config, model.architecture, shapes)
+    return counts.active if counts.sparse and counts.active else total

@@ -41,28 +41,37 @@ _LLAMA_CPP_FIRST_COMPARED_ID = 5
 
 @dataclass(frozen=True)
 class Engine:
-    # Given the pair and the served length, the engine's reasons to refuse it, and any warnings.
-    requirement: Callable[[Pair, int | None], Iterator[Finding]]
+    requirement: Callable[[Pair], Iterator[Finding]]  # its own check of a plain draft
+    # Given the served length, what it refuses or drops when it loads the two checkpoints.
+    loading: Callable[[Pair, int | None], Iterator[Finding]] = lambda pair, served: iter(())
     limit: lengths.Length = lengths.stated_length  # the longest that it lets a model serve
     default: lengths.Length = lengths.stated_length  # what it serves unless told
 
 
-def _vllm(pair: Pair, served: int | None) -> Iterator[Finding]:
+def _vllm(pair: Pair) -> Iterator[Finding]:
+    return _size(pair, "vLLM needs equal vocab_size")
+
+
+def _vllm_loading(pair: Pair, served: int | None) -> Iterator[Finding]:
     """A shorter draft is no reason: vLLM lowers max_model_len to the draft's."""
-    yield from _size(pair, "vLLM needs equal vocab_size")
     yield from _too_short(pair.target, BEYOND_TARGET, served, "vLLM", lengths.vllm_limit)
     for name, model in _with_own_head(pair, HEAD_REFUSED_BY_VLLM):
         message = f"vLLM cannot load the {name}: its class has no place for the stored lm_head"
         yield ENGINE_HEAD.finding(model.location, message)
 
 
-def _transformers(pair: Pair, served: int | None) -> Iterator[Finding]:
+def _transformers(pair: Pair) -> Iterator[Finding]:
     demand = "transformers needs equal vocabulary sizes, except in its slower universal mode"
     return _size(pair, demand)
 
 
-def _sglang(pair: Pair, served: int | None) -> Iterator[Finding]:
+def _sglang(pair: Pair) -> Iterator[Finding]:
     yield from _size(pair, "SGLang needs equal vocabulary sizes")
+    if pair.comparable and pair.changed_ids:
+        yield _other_texts(pair, list(pair.changed_ids), "SGLang needs identical vocabularies")
+
+
+def _sglang_loading(pair: Pair, served: int | None) -> Iterator[Finding]:
     for model, rule in ((pair.target, BEYOND_TARGET), (pair.draft, CONTEXT)):
         yield from _too_short(model, rule, served, "SGLang", lengths.sglang_limit)
     for name, model in _with_own_head(pair, HEAD_IGNORED_BY_SGLANG):
@@ -73,11 +82,9 @@ def _sglang(pair: Pair, served: int | None) -> Iterator[Finding]:
             "tied model. If it was trained apart, use another engine.",
             severity="warning",
         )
-    if pair.comparable and pair.changed_ids:
-        yield _other_texts(pair, list(pair.changed_ids), "SGLang needs identical vocabularies")
 
 
-def _llama_cpp(pair: Pair, served: int | None) -> Iterator[Finding]:
+def _llama_cpp(pair: Pair) -> Iterator[Finding]:
     demand = f"llama.cpp needs vocabulary sizes within {_LLAMA_CPP_SIZE_TOLERANCE}"
     yield from _size(pair, demand, _LLAMA_CPP_SIZE_TOLERANCE)
     if not pair.comparable:
@@ -155,8 +162,8 @@ def _other_texts(pair: Pair, ids: list[int], demand: str) -> Finding:
 
 
 OPEN_ENGINES: Mapping[str, Engine] = {
-    "vllm": Engine(_vllm, lengths.vllm_limit, lengths.vllm_default),
-    "sglang": Engine(_sglang, lengths.sglang_limit, lengths.sglang_limit),
+    "vllm": Engine(_vllm, _vllm_loading, lengths.vllm_limit, lengths.vllm_default),
+    "sglang": Engine(_sglang, _sglang_loading, lengths.sglang_limit, lengths.sglang_limit),
     "llama.cpp": Engine(_llama_cpp),
     "transformers": Engine(_transformers),
 }

@@ -1,9 +1,11 @@
 """Two models side by side. What several rules need is worked out once, and only if asked for."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from draftdock.families.draft_heads import DraftHead, built_in_head, find_head
 from draftdock.findings.checks import Skip
 from draftdock.findings.wording import count
 from draftdock.model.model import ModelTokens, PartialModel
@@ -27,6 +29,17 @@ class Pair:
         if len(sides) < 2:
             raise Skip("it needs both tokenizers")
         return sides[0], sides[1]
+
+    @cached_property
+    def head(self) -> DraftHead | None:
+        """What the draft is, if it is no stand-alone model.
+
+        The target given as its own draft stands for its multi-token-prediction layer.
+        """
+        raw, stored = self.draft.checkpoint.config or {}, self.draft.checkpoint.weights.tensors
+        shapes = {name: tensor.shape for name, tensor in stored.items()}
+        same = os.path.realpath(self.draft.location) == os.path.realpath(self.target.location)
+        return find_head(raw, shapes) or (built_in_head(raw, shapes) if same else None)
 
     @property
     def comparable(self) -> bool:

@@ -10,7 +10,9 @@ from typing import Any
 
 from draftdock.findings.checks import Check, Outcome, Results, run_checks
 from draftdock.findings.finding import Finding
-from draftdock.validators.pair import capacity, engines, vocabulary
+from draftdock.findings.rules import BAD_CONFIG, UNSUPPORTED_FORMAT
+from draftdock.validators.checkpoint import family, inventory, tokenizer
+from draftdock.validators.pair import alignment, capacity, engines, heads, tokens, vocabulary
 from draftdock.validators.pair.model import Pair
 from draftdock.validators.platform.layout import check_layout
 
@@ -49,10 +51,36 @@ class Judgement:
         }
 
 
+def common_results(pair: Pair, of_target: Results, of_draft: Results, compared: Results) -> Results:
+    """What holds under every engine, given each checkpoint's results and the tokenizers'."""
+    if pair.head is None:
+        rows = run_checks(vocabulary.CHECKS, pair, "pair")
+        aligned = run_checks(alignment.CHECKS, pair, "pair")
+        return of_target + of_draft + rows + compared + aligned
+    whole_model = (*family.CHECKS, *inventory.CHECKS, *tokenizer.CHECKS)
+    rules = [rule for check in whole_model for rule in check.rules]
+    rules += [family.NO_INVENTORY, UNSUPPORTED_FORMAT, BAD_CONFIG]
+    of_draft = _without(of_draft, {rule.code for rule in rules}, "the draft is not a whole model")
+    # A tokenizer beside a head is never used, but other ordinary tokens show another target.
+    unused = {outcome.rule.code for outcome in compared.outcomes} - {tokens.ORDINARY_TOKENS.code}
+    compared = _without(compared, unused, "a draft head uses the target's tokenizer")
+    of_head = run_checks(heads.CHECKS, pair, "pair")
+    return of_target + (Results() if pair.head.in_target else of_draft) + compared + of_head
+
+
+def _without(results: Results, codes: set[str], reason: str) -> Results:
+    findings = tuple(finding for finding in results.findings if finding.code not in codes)
+    outcomes = (_skipped(o, reason) if o.rule.code in codes else o for o in results.outcomes)
+    return Results(findings, tuple(outcomes))
+
+
 def for_platform(
     pair: Pair, common: Results, serving: Results, served_length: int | None, source: str
 ) -> Judgement:
     """Judge the pair for SambaStack: `common` with its layout, serving and capacity rules."""
+    if head := pair.head:
+        refusal = Check(lambda _: [heads.platform_refusal(pair, head)], (UNSUPPORTED_FORMAT,))
+        return Judgement(common + run_checks([refusal], pair, "pair"), served_length, source)
     results = common + _layout(pair, required=True) + serving
     results += run_checks(capacity.checks(served_length, source), pair, "pair")
     reason = "it counts only when another engine decides the exit code"
@@ -69,7 +97,9 @@ def for_open_engine(
     source = "--max_seq_len" if max_seq_len else "the target's config"
     if served != (max_seq_len or capacity.context_length(pair.target)):
         source += f", as {name} reads it"
-    own = tuple(engine.requirement(pair, served))
+    if pair.head:
+        return _head_for_open_engine(name, pair, common, served, source)
+    own = (*engine.requirement(pair), *engine.loading(pair, served))
     refusals = tuple(finding for finding in own if finding.severity == "error")
     refused = {finding.code for finding in refusals}
     results = common + _layout(pair, required=False)
@@ -83,6 +113,19 @@ def for_open_engine(
     reason = f"it counts only when {PLATFORM} decides the exit code"
     outcomes = (*results.outcomes, *decided, *(_skipped(o, reason) for o in serving.outcomes))
     return Judgement(Results(tuple(findings), outcomes), served, source, refusals)
+
+
+def _head_for_open_engine(
+    name: str, pair: Pair, common: Results, served: int | None, source: str
+) -> Judgement:
+    limits = (engines.ENGINE_HEAD, capacity.CONTEXT, capacity.BEYOND_TARGET)
+    checks = (
+        Check(lambda pair: heads.engine_support(pair, name), (heads.HEAD_ENGINE,)),
+        Check(lambda pair: engines.OPEN_ENGINES[name].loading(pair, served), limits),
+    )
+    own = run_checks(checks, pair, "pair")
+    refusals = tuple(f for f in own.findings if f.severity == "error" and not f.unchecked)
+    return Judgement(common + own, served, source, refusals)
 
 
 def _as_engine_sees(finding: Finding, refused: set[str]) -> Finding:
