@@ -140,6 +140,8 @@ def known_settings(config: Mapping[str, Any]) -> dict[str, Any]:
                 settings[key] = value
             case "additional_special_tokens", [_, *_] if all(type(v) is str for v in value):
                 settings[key] = list(value)
+            case ("response_template" | "response_schema", dict()):  # how replies are parsed
+                settings[key] = value
             case _, str() if _NAMED_TOKEN.fullmatch(key) and key[: -len("_token")] not in ROLES:
                 settings[key] = value
     return settings

@@ -27,6 +27,17 @@ _TEKKEN_SPECIALS = (
 )
 _MOST_SPECIALS = 100_000
 
+_LLAMA4_TOKENS = 200_000
+_UPPER, _LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+_WORD = r"[^\r\n\p{L}\p{N}]?%s(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
+_LLAMA4_PATTERN = "|".join(
+    (
+        _WORD % f"{_UPPER}*{_LOWER}+",
+        _WORD % f"{_UPPER}+{_LOWER}*",
+        r"\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+",
+    )
+)
+
 
 class _TekkenConfig(msgspec.Struct):
     pattern: str
@@ -65,8 +76,13 @@ def read_tiktoken(
     pattern = release.pattern if release else None
     if not pattern and (model_type == "llama" or (is_llama3 and not model_type)):
         pattern = llama3.PATTERN
+    if model_type.startswith("llama4") and len(tokens) == _LLAMA4_TOKENS and configs.stated:
+        pattern = _LLAMA4_PATTERN
     if not pattern:
-        message = "A tiktoken file does not say how text is split, and only Llama 3's way is known"
+        message = (
+            "A tiktoken file does not say how text is split. Llama 3's way is known, and Llama "
+            "4's if tokenizer_config.json lists its special tokens"
+        )
         raise UNKNOWN_PIPELINE.error(path, message)
     tokenizer = _from_ranks(tokens, [], pattern, path)
     if not release and not configs.stated and is_llama3:

@@ -1,5 +1,6 @@
 """Choosing which of a folder's files hold its tokenizer, and reading them."""
 
+import re
 from dataclasses import replace
 
 from draftdock.storage.base import Store
@@ -16,12 +17,12 @@ from draftdock.weights import filenames
 from draftdock.weights.filenames import MERGES, TEKKEN, TOKENIZER_JSON, VOCAB, holds_vocabulary
 
 _GENERIC_LOADERS = ("PreTrainedTokenizer", "TokenizersBackend", "MistralCommonBackend")
-# The class that transformers takes for a model type when the files name none.
+# The class that transformers takes when the files name none, by a pattern of model types.
 _LOADERS = {
     "gpt2": "GPT2Tokenizer",
-    **dict.fromkeys(("llama", "mistral", "mixtral"), "LlamaTokenizer"),
-    **dict.fromkeys(("qwen2", "qwen2_moe", "qwen3", "qwen3_moe"), "Qwen2Tokenizer"),
-    **dict.fromkeys(("gemma", "gemma2", "gemma3", "gemma3_text"), "GemmaTokenizer"),
+    "llama|mistral|mixtral": "LlamaTokenizer",
+    r"qwen[23](_moe|_next)?": "Qwen2Tokenizer",
+    r"gemma\w*": "GemmaTokenizer",
 }
 
 
@@ -41,7 +42,8 @@ def read_tokenizer(
     chat_templates, template_path = templates.read_templates(store, configs)
     if chat_templates and store.files[name].size > MIB:
         chat.render_ahead(chat_templates, chat.token_variables(*assemble.named_tokens(configs)))
-    loader = configs.loader or _LOADERS.get(model_type, "")
+    usual = next((_LOADERS[types] for types in _LOADERS if re.fullmatch(types, model_type)), "")
+    loader = configs.loader or usual
     path = store.path(name)
     data = templates.read_download(store, name, LARGE_JSON_BYTES)
     if name == TOKENIZER_JSON:
@@ -50,7 +52,7 @@ def read_tokenizer(
         tokenizer = assemble.resolve_prefix_space(tokenizer, configs)
     else:
         if loader in _GENERIC_LOADERS:
-            loader = _LOADERS.get(model_type, "")
+            loader = usual
         base, listed = _rebuild(store, name, data, model_type, loader, configs, release)
         _check_pipeline(base)
         tokenizer = assemble.with_tokens(base, listed, configs, loader)

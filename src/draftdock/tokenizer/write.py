@@ -11,13 +11,19 @@ from draftdock.tokenizer.model import AddedToken, Tokenizer, assign_ids, split_m
 from draftdock.tokenizer.rules import BAD_TOKENIZER
 from draftdock.tokenizer.stages import MEMBERS
 from draftdock.tokenizer.tables import are_plain
-from draftdock.weights.filenames import TOKENIZER_CONFIG, TOKENIZER_JSON
+from draftdock.weights.filenames import TEMPLATE_JINJA, TOKENIZER_CONFIG, TOKENIZER_JSON
 
 
 def tokenizer_files(tokenizer: Tokenizer) -> dict[str, bytes]:
     """Every tokenizer file of a converted folder. Equal tokenizers give equal bytes."""
     config = dump_json(_config(tokenizer))
     return {TOKENIZER_JSON: tokenizer_json(tokenizer), TOKENIZER_CONFIG: config}
+
+
+def processor_files(tokenizer: Tokenizer) -> dict[str, bytes]:
+    """What a multimodal model needs besides: its processor reads no template in the config."""
+    template = tokenizer.chat_templates.get("default")
+    return {TEMPLATE_JINJA: template.encode()} if template else {}
 
 
 def tokenizer_json(tokenizer: Tokenizer) -> bytes:
