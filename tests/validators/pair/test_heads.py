@@ -209,6 +209,7 @@ def test_we_pass_the_gemma_4_assistants_that_transformers_runs(
     settings = transformers.Gemma4AssistantConfig(text_config=text, backbone_hidden_size=backbone)
     assistant = transformers.Gemma4AssistantForCausalLM(settings)
     assistant.generation_config.num_assistant_tokens = 3
+    assistant.set_attn_implementation("eager")  # SDPA would regroup other KV heads in silence
     assistant.save_pretrained(tmp_path / "draft")
     flags = pair_flags(save(target, tmp_path / "target"), tmp_path / "draft")
     assert cli_json("validate-sd", *flags, "--engine", "transformers").codes() == codes
