@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from draftdock.families.parameters import count_parameters
 from draftdock.findings.checks import Check, Skip
 from draftdock.findings.finding import Finding, Rule, Severity
 from draftdock.findings.wording import parameters
@@ -154,6 +153,5 @@ def _packed(model: PartialModel) -> bool:
 
 def _active(model: PartialModel, total: int) -> float:
     """The parameters that one token passes through; all of them if that is not known."""
-    shapes = model.expected or {name: tensor.shape for name, tensor in model.tensors.items()}
-    counts = count_parameters(model.config, model.architecture, shapes)
-    return counts.active if counts.sparse and counts.active else total
+    counts = model.parameter_counts
+    return counts.active if counts and counts.active else total

@@ -17,6 +17,7 @@ HEAD_WIDTH = Rule(
     "ARC014",
     "error",
     "A draft head takes hidden states of the target's size",
+    problem="A draft head was made for another hidden size",
     why="EAGLE, Medusa, multi-token-prediction heads and assistants read the target's hidden "
     "states, so each fits only the model that it was trained on.",
     fix=_OTHER_TARGET,
@@ -25,6 +26,7 @@ HEAD_LAYERS = Rule(
     "ARC015",
     "error",
     "The target has the layers that a draft head reads",
+    problem="The target lacks layers that a draft head reads",
     why="EAGLE-3 taps inner layers by number, and Gemma 4's assistant attends to the keys and "
     "values that the target has cached.",
     fix=_OTHER_TARGET,
@@ -33,6 +35,7 @@ HEAD_INCOMPLETE = Rule(
     "ARC016",
     "error",
     "A draft head has its main tensors",
+    problem="A draft head lacks a tensor",
     why="Engines leave a head's missing tensor at random, and every proposal is then rejected.",
     fix="Download or export the head again.",
 )
@@ -40,6 +43,7 @@ HEAD_ENGINE = Rule(
     "ARC017",
     "error",
     "The chosen engine runs this kind of draft head",
+    problem="The chosen engine does not run this draft head",
     why="Each kind needs code of its own in the engine, for the head and for the target. Where the "
     "engine has it, this is information that names the method.",
     fix="Choose another engine with --engine, or use a small whole model as the draft.",
@@ -48,6 +52,7 @@ HEAD_UNCHECKED = Rule(
     "ARC018",
     "error",
     "What a draft head needs is known",
+    problem="A draft head could not be checked",
     why="A head whose sizes are not stated, or that an engine may not support for this target, "
     "could not be checked. With --allow_unchecked this is a warning.",
     fix="See the engine's documentation, and pass --allow_unchecked to accept the gap.",
@@ -57,6 +62,7 @@ HEAD_VOCABULARY = Rule(
     "VOC004",
     "error",
     "A draft head was made for the target's vocabulary",
+    problem="A draft head was made for another vocabulary",
     why="A head has no tokenizer of its own. It reads and proposes the target's ids.",
     fix=_OTHER_TARGET,
 )

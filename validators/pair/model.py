@@ -1,14 +1,15 @@
 """Two models side by side. What several rules need is worked out once, and only if asked for."""
 
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from draftdock.families.draft_heads import DraftHead, built_in_head, find_head
 from draftdock.findings.checks import Skip
 from draftdock.findings.wording import count
 from draftdock.model.model import ModelTokens, PartialModel
+from draftdock.model.reference import Reference
 from draftdock.validators.pair.side import Side
 
 
@@ -17,6 +18,7 @@ class Pair:
     target: PartialModel
     draft: PartialModel
     allow_unchecked: bool = False
+    references: Mapping[str, Reference] = field(default_factory=dict)  # by "target" and "draft"
 
     @property
     def models(self) -> tuple[tuple[str, PartialModel], ...]:

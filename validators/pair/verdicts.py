@@ -15,6 +15,7 @@ from draftdock.validators.checkpoint import family, inventory, tokenizer
 from draftdock.validators.pair import alignment, capacity, engines, heads, tokens, vocabulary
 from draftdock.validators.pair.model import Pair
 from draftdock.validators.platform.layout import check_layout
+from draftdock.validators.reference import check_reference
 
 PLATFORM = "sambastack"
 ENGINES = (PLATFORM, *engines.OPEN_ENGINES)
@@ -139,4 +140,10 @@ def _skipped(outcome: Outcome, reason: str) -> Outcome:
 
 
 def _layout(pair: Pair, *, required: bool) -> Results:
-    return sum((check_layout(m, name, required=required) for name, m in pair.models), Results())
+    """Each checkpoint against the serving layout, and against its reference if it has one."""
+    results = Results()
+    for name, model in pair.models:
+        reference = pair.references.get(name)
+        results += check_layout(model, name, required=required, reference=reference)
+        results += check_reference(model, reference, name, required=required)
+    return results
