@@ -4,13 +4,18 @@ from draftdock.converter.adapter import open_adapter
 from draftdock.converter.inputs import Inputs
 from draftdock.converter.source import Source, check_source, check_tokenizer
 from draftdock.converter.tokenizer_choice import choose_tokenizer
+from draftdock.converter.transforms.grow import grow
 from draftdock.converter.transforms.language_model import language_model_only
 from draftdock.converter.transforms.lora import merge_adapter
 from draftdock.converter.transforms.quantized import keep_quantized
+from draftdock.converter.transforms.reference_headers import take_headers
 from draftdock.findings.finding import Finding
+from draftdock.model.fitting import is_quantized
 from draftdock.model.loading import open_model
+from draftdock.model.reference import open_reference
 from draftdock.serving.families import extra_families
 from draftdock.serving.load import Serving
+from draftdock.storage import open_store
 
 
 def prepare_source(inputs: Inputs, serving: Serving) -> Source | tuple[Finding, ...]:
@@ -22,6 +27,9 @@ def prepare_source(inputs: Inputs, serving: Serving) -> Source | tuple[Finding, 
     if not isinstance(source, Source):
         return source
     adapter = open_adapter(inputs.adapter_path) if inputs.adapter_path else None
+    reference = open_reference(inputs.reference, families) if inputs.reference else None
+    if inputs.reference and reference and reference.stored is not None:
+        source = source.noting((), inputs=[open_store(inputs.reference)])
 
     if adapter:
         source = merge_adapter(source, adapter)
@@ -33,6 +41,10 @@ def prepare_source(inputs: Inputs, serving: Serving) -> Source | tuple[Finding, 
         from draftdock.converter.transforms.align import align  # it imports the pair's rules
 
         source = align(source, open_model(inputs.align_to, extra_families=families))
-    if source.recipes and inputs.keep_quantized:
+    if source.recipes and reference:
+        source = grow(source, reference, inputs, families)
+    if source.recipes and (inputs.keep_quantized or (reference and is_quantized(reference))):
         source = keep_quantized(source)
+    if source.recipes and reference:
+        source = take_headers(source, reference)
     return source

@@ -16,6 +16,7 @@ Examples:
   draftdock convert --checkpoint_path my-draft --output_path draft
   draftdock convert --checkpoint_path base --adapter_path lora --output_path draft
   draftdock convert --checkpoint_path my-draft --output_path draft --align_to target
+  draftdock convert --checkpoint_path my-draft --output_path draft --reference gs://BUCKET/PATH
 """
 
 
@@ -50,6 +51,12 @@ def _part(context: Any, parameter: Any, value: str) -> tuple[int, int]:
     "--align_to",
     metavar="TARGET",
     help="Give the draft this target's rows, special tokens, stop tokens and chat template.",
+)
+@click.option(
+    "--reference",
+    metavar="REF",
+    help="Write the names, dtypes and shapes of this checkpoint of the platform's, or of its "
+    "config.json. A smaller model is grown, and computes what it did.",
 )
 @click.option("--keep_quantized", is_flag=True, help="Copy FP8 and MXFP4 weights as they are.")
 @click.option("--language_model_only", is_flag=True, help="Leave a multimodal model's towers out.")

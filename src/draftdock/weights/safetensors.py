@@ -104,14 +104,16 @@ def _are_sizes(value: Any) -> TypeGuard[list[int]]:
 
 def _check_coverage(tensors: list[TensorMeta], end: int, file_size: int, path: str) -> None:
     """Every byte belongs to exactly one tensor."""
-    previous, gap = "the header", None
+    previous: TensorMeta | None = None
+    gap = None
     for tensor in tensors:
         offset = tensor.extents[0].offset
-        if offset < end:
-            raise rules.BAD_HEADER.error(path, f"Tensor {quote(tensor.name)} overlaps {previous}")
-        if offset > end:  # an overlap further on would be the cause
-            gap = gap or f"Tensor {quote(tensor.name)} leaves a gap after {previous}"
-        end, previous = offset + tensor.size, quote(tensor.name)
+        if offset != end:
+            this, before = quote(tensor.name), quote(previous.name) if previous else "the header"
+            if offset < end:
+                raise rules.BAD_HEADER.error(path, f"Tensor {this} overlaps {before}")
+            gap = gap or f"Tensor {this} leaves a gap after {before}"  # unless an overlap follows
+        end, previous = offset + tensor.size, tensor
     if gap:
         raise rules.BAD_HEADER.error(path, gap)
     if file_size < end:

@@ -1,0 +1,78 @@
+"""Whether `convert --reference` can write a reference's headers, from headers and configs alone."""
+
+from collections.abc import Iterator
+
+from draftdock.families import quantization
+from draftdock.families.base import ConfigError
+from draftdock.families.fitting import Obstacle, obstacles
+from draftdock.model.model import ModelWeights, PartialModel
+from draftdock.model.reference import Reference
+from draftdock.weights.tensors import FLOAT_DTYPES, TensorMeta
+
+
+def fit_obstacles(model: PartialModel, reference: Reference) -> list[Obstacle]:
+    """Every reason why a model cannot be fitted to a reference. Empty if it can."""
+    if not isinstance(model, ModelWeights):
+        return [Obstacle("The architecture", "not one that is converted", "another", "see inspect")]
+    found = obstacles(model.config, model.architecture, reference.config, reference.architecture)
+    return found or layout_obstacles(model, reference)
+
+
+def layout_obstacles(model: ModelWeights, reference: Reference) -> list[Obstacle]:
+    """What of the reference's headers cannot be produced. Names and float dtypes always can."""
+    if reference.expected is None:
+        return [Obstacle("The experts' layout", "public", "packed", "that layout is private")]
+    if reference.tensors is None:
+        return []
+    head = model.architecture.head
+    if reference.tied and not model.config.tied:
+        return [Obstacle(head, "a tensor of its own", "tied", "the head would be lost")]
+    return list(_tensor_obstacles(model, reference))[:1]
+
+
+def is_quantized(reference: Reference) -> bool:
+    """Whether a reference stores weights with scales."""
+    return any(tensor.scale for tensor in (reference.tensors or {}).values())
+
+
+def reference_headers(reference: Reference) -> dict[str, TensorMeta]:
+    """The stored tensors by the standard names of what is written, scales as tensors too."""
+    tensors = dict(reference.tensors or {})
+    if reference.architecture is None or not is_quantized(reference):
+        return tensors
+    return quantization.kept_quantized(tensors, reference.stored or {}, reference.architecture)
+
+
+def _tensor_obstacles(model: ModelWeights, reference: Reference) -> Iterator[Obstacle]:
+    stored, expected = reference.stored or {}, reference.expected or {}
+    for name, theirs in (reference.tensors or {}).items():
+        ours = model.tensors.get(name)
+        if expected.get(name) != theirs.shape:
+            reason = "the reference's own config does not call for that"
+            yield Obstacle(theirs.name, ours and list(ours.shape), list(theirs.shape), reason)
+        elif theirs.scale:
+            continue
+        elif theirs.parts or theirs.interleaved_head or stored[theirs.name].shape != theirs.shape:
+            reason = "only the spelling that the model's makers publish is written"
+            yield Obstacle(name, "a tensor of its own", f"made of {theirs.name}", reason)
+        elif theirs.dtype not in FLOAT_DTYPES and (ours is None or ours.dtype != theirs.dtype):
+            yield Obstacle(name, ours and ours.dtype, theirs.dtype, "nothing is quantised here")
+    if is_quantized(reference):
+        yield from _quantized_obstacles(model, reference)
+
+
+def _quantized_obstacles(model: ModelWeights, reference: Reference) -> Iterator[Obstacle]:
+    """Only a source that is quantised in the same way fits, by being kept so."""
+    stored = model.checkpoint.weights.tensors
+    try:
+        kept = quantization.kept_quantized(model.tensors, stored, model.architecture)
+        wanted = reference_headers(reference)
+    except ConfigError as error:
+        yield Obstacle("The quantised layout", "one", "another", str(error))
+        return
+    for name, theirs in wanted.items():
+        ours = kept.get(name)
+        own = ours and f"{ours.dtype} {list(ours.shape)}"
+        if quantization.is_raw(name, theirs) and own != f"{theirs.dtype} {list(theirs.shape)}":
+            reason = "nothing is quantised here, and a quantised tensor does not grow"
+            yield Obstacle(name, own, f"{theirs.dtype} {list(theirs.shape)}", reason)
