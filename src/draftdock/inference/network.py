@@ -5,14 +5,13 @@ read here, so it runs no code from there, unpickles nothing, and loads what the 
 """
 
 import contextlib
-import copy
 import importlib
 import math
-import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from draftdock.families.derived.skeleton import cleaned, quiet_and_local
 from draftdock.findings.finding import DraftdockError, Rule
 from draftdock.findings.rules import EXTRA_MISSING
 from draftdock.findings.wording import count, shorten, some
@@ -22,9 +21,7 @@ from draftdock.model.model import PartialModel
 from draftdock.system.cgroups import cpu_limit
 from draftdock.system.progress import Progress
 
-# Keys that name code to fetch (a hub kernel is code), or that describe how tensors were stored.
-_DROPPED_KEYS = ("auto_map", "quantization_config", "transformers_weights", "dtype", "torch_dtype")
-_DROPPED_PARTS = ("_implementation", "output_attentions", "output_hidden_states", "return_dict")
+_PACKAGES = ("accelerate", "greenlet", "torch", "transformers")
 _IMAGE_PARTS = ("vision_model.", "multi_modal_projector.")  # a text-only class leaves them out
 _EXPERT_COUNTS = ("num_local_experts", "n_routed_experts", "num_experts")
 _EXPERTS_PER_TOKEN = ("num_experts_per_tok", "top_k_experts", "experts_per_token")
@@ -44,7 +41,7 @@ class NetworkSpec:
 def require_extra() -> None:
     """Raise, naming the install command, unless the packages that run a model are there."""
     try:
-        *_, transformers = map(importlib.import_module, ("accelerate", "torch", "transformers"))
+        *_, transformers = map(importlib.import_module, _PACKAGES)
     except ImportError as error:
         message = f"Running a model needs torch, transformers and accelerate: {error}"
         raise EXTRA_MISSING.error("", message) from None
@@ -56,15 +53,11 @@ def require_extra() -> None:
 def running(subject: str, no_memory: Rule = NO_MEMORY) -> Iterator[None]:
     """Keep transformers' logs and bars off the terminal, and turn its failures into findings."""
     import torch
-    from transformers.utils import logging
 
-    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
-    logging.set_verbosity(logging.CRITICAL)
-    logging.disable_progress_bar()
     threads = torch.get_num_threads()
     torch.set_num_threads(min(threads, cpu_limit()))  # torch does not see a container's quota
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with quiet_and_local():
             yield
     except DraftdockError:
         raise
@@ -76,9 +69,6 @@ def running(subject: str, no_memory: Rule = NO_MEMORY) -> Iterator[None]:
         raise CANNOT_RUN.error(subject, message) from error
     finally:
         torch.set_num_threads(threads)
-        logging.set_verbosity(verbosity)
-        if bars:
-            logging.enable_progress_bar()
 
 
 def network_spec(model: PartialModel) -> NetworkSpec:
@@ -91,24 +81,19 @@ def network_spec(model: PartialModel) -> NetworkSpec:
     kind = model.config.raw.get("model_type") or model.config.model_type
     with running(model.location):
         known = transformers.CONFIG_MAPPING
-        if kind not in known or known[kind] not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
+        wrapper = bool(model.architecture and model.architecture.language_model)
+        auto = transformers.AutoModelForCausalLM  # which would leave a wrapper's towers out
+        auto = transformers.AutoModelForImageTextToText if wrapper else auto
+        if kind not in known or known[kind] not in auto._model_mapping:
             version, named = transformers.__version__, shorten(repr(kind))
             message = f"transformers {version} has no causal language model of the type {named}"
             raise CANNOT_RUN.error(model.checkpoint.config_path, message)
-        config = known[kind].from_dict(_cleaned(model.config.raw))
+        config = known[kind].from_dict(cleaned(model.config.raw))
         with torch.device("meta"):
-            empty = transformers.AutoModelForCausalLM.from_config(config, trust_remote_code=False)
+            empty = auto.from_config(config, trust_remote_code=False)
         read, sparse = _read_per_token(empty)
         parameters = sum(weight.numel() for weight in empty.parameters())
     return NetworkSpec(type(empty), empty.config, parameters, read, sparse)
-
-
-def _cleaned(config: Mapping[str, Any]) -> dict[str, Any]:
-    return {
-        key: _cleaned(value) if isinstance(value, dict) else copy.deepcopy(value)
-        for key, value in config.items()
-        if key not in _DROPPED_KEYS and not any(part in key for part in _DROPPED_PARTS)
-    }
 
 
 def _read_per_token(empty: Any) -> tuple[int | None, bool]:

@@ -1,11 +1,13 @@
 """A checkpoint's weights as torch tensors under their standard names, from any store."""
 
 import re
+from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from draftdock.families.standard import optional_tensors
 from draftdock.inference.rules import CANNOT_RUN
-from draftdock.model.model import PartialModel
+from draftdock.model.model import ModelWeights, PartialModel
 from draftdock.storage.base import Store
 from draftdock.storage.local import LocalStore
 from draftdock.system.progress import Progress
@@ -32,8 +34,17 @@ def check_loadable(model: PartialModel) -> None:
 
 
 def weights_of(model: PartialModel) -> dict[str, TensorMeta]:
-    """The model's tensors, without the masks and positions that a network computes itself."""
-    return {name: meta for name, meta in model.tensors.items() if meta.dtype not in _BUFFER_DTYPES}
+    """The model's tensors, without those that its network computes itself or does not use."""
+    unused = unused_tensors(model)
+    usable = {name: meta for name, meta in model.tensors.items() if name not in unused}
+    return {name: meta for name, meta in usable.items() if meta.dtype not in _BUFFER_DTYPES}
+
+
+def unused_tensors(model: PartialModel) -> Collection[str]:
+    """The names of tensors that a forward pass has no place for, such as an MTP layer's."""
+    if not isinstance(model, ModelWeights):
+        return ()
+    return optional_tensors(model.config, model.architecture)
 
 
 def read_tensors(

@@ -15,7 +15,7 @@ from draftdock.inference.rules import CANNOT_RUN
 from draftdock.inference.streaming.deferred import Deferred
 from draftdock.inference.streaming.sources import Source, library_sources, own_sources
 from draftdock.inference.streaming.weight import Reader, StreamedWeight
-from draftdock.inference.tensors import check_loadable, nearest_copy, weights_of
+from draftdock.inference.tensors import check_loadable, nearest_copy, unused_tensors, weights_of
 from draftdock.model.model import PartialModel
 from draftdock.weights.tensors import FLOAT_DTYPES
 
@@ -43,6 +43,12 @@ class StreamedNetwork:
         if not lists:
             raise CANNOT_RUN.error(self.location, "The model has no list of layers to step through")
         return max(lists, key=lambda found: sum(p.numel() for p in found.parameters()))
+
+    @property
+    def decoder(self) -> Any:
+        """The module that holds the layers and the last norm."""
+        layers = self.layers
+        return next(module for module in self.module.modules() if layers in module.children())
 
     @property
     def rows(self) -> int:
@@ -99,7 +105,8 @@ def _load_as_stored(model: PartialModel, spec: NetworkSpec) -> Any:
     import transformers
 
     stored, options = model.checkpoint.weights, {}
-    tensors = {name: meta for name, meta in stored.tensors.items() if name not in model.dropped}
+    left_out = {*model.dropped, *unused_tensors(model)}
+    tensors = {name: meta for name, meta in stored.tensors.items() if name not in left_out}
     if scaled := [tensor for tensor in model.tensors.values() if tensor.scale]:
         # transformers infers the block from the shapes, which misplaces a partial one.
         sizes = [pair for t in scaled for pair in zip(t.shape[-2:], t.scale_block, strict=True)]
