@@ -3,6 +3,7 @@
 python -m scripts.sweep_architectures [MODEL_TYPE ...]
 """
 
+import logging
 import sys
 import tempfile
 from collections import Counter
@@ -15,6 +16,7 @@ from tests.support.causal_lms import MODEL_TYPES, convert_tiny
 if __name__ == "__main__":
     transformers.logging.set_verbosity(transformers.logging.CRITICAL)
     transformers.logging.disable_progress_bar()
+    logging.disable(logging.INFO)
     results: Counter[str] = Counter()
     for model_type in sys.argv[1:] or MODEL_TYPES:
         with tempfile.TemporaryDirectory() as folder:

@@ -6,6 +6,7 @@ import pytest
 
 from draftdock.cli.main import run
 from tests.support.checkpoints import make_checkpoint
+from tests.support.hints import printed_commands_parse  # noqa: F401
 
 # Two test processes share two cores.
 os.environ.setdefault("OMP_NUM_THREADS", "1")

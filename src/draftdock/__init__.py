@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from draftdock.commands.bundle.pairs import bundle_pairs as bundle_pairs
     from draftdock.commands.bundle.set_checkpoint import set_checkpoint as set_checkpoint
     from draftdock.commands.bundle.status import bundle_status as bundle_status
+    from draftdock.commands.compare import compare as compare
     from draftdock.commands.explain import explain as explain
     from draftdock.commands.families import list_families as list_families
     from draftdock.commands.inspect import inspect_checkpoint as inspect_checkpoint
@@ -36,6 +37,7 @@ _MODULES = {
     "convert": "converter.convert",
     "validate_sd": "commands.validate_sd",
     "inspect_checkpoint": "commands.inspect",
+    "compare": "commands.compare",
     "estimate_speedup": "estimate.run",
     "upload": "publish.upload",
     "lint_bundles": "commands.bundle.lint",

@@ -11,6 +11,7 @@ from draftdock.findings.finding import DraftdockError
 from draftdock.validators.pair.verdicts import ENGINES
 from tests.support.checkpoints import (
     config,
+    edit_json,
     llama3,
     load_tensors,
     make_checkpoint,
@@ -291,3 +292,38 @@ def test_in_a_container_a_relative_cache_goes_on_the_draft_s_mount(tmp_path, cli
     )
     assert cli("validate-sd", *pair_flags(target, draft), "--cache_location", "kept").exit_code == 0
     assert list(tmp_path.glob("*/kept")) == [draft.parent / "kept"]
+
+
+@pytest.mark.parametrize("removed", ["model*", "*.safetensors"])
+def test_a_target_may_be_its_config_and_tokenizer_alone(cli_json, tmp_path, removed):
+    target = make_checkpoint(tmp_path / "t", config(layers=24, tie_word_embeddings=True))
+    draft = make_checkpoint(tmp_path / "d", config(layers=1))
+    flags = ("validate-sd", "--target_checkpoint_path", target, "--draft_checkpoint_path", draft)
+    (target / "model-00001-of-00002.safetensors").unlink()
+    assert "CKP005" in cli_json(*flags).codes()
+    for file in target.glob(removed):
+        file.unlink()
+    result = cli_json(*flags)
+    assert (result.exit_code, result.finding("CKP016")["subject"]) == (0, str(target))
+    statuses = {c["code"]: c["status"] for c in result.json["checks"] if c["scope"] == "target"}
+    assert {statuses[code] for code in ("CKP020", "CKP022", "LAY001")} == {"skipped"}
+
+    edit_json(target / "config.json", vocab_size=384)
+    assert "VOC001" in cli_json(*flags).codes()
+    for file in draft.glob(removed):
+        file.unlink()
+    assert cli_json(*flags).codes() & {"CKP003", "CKP005"}
+
+
+def test_a_reference_replaces_the_inferred_layout(cli, cli_json, tmp_path):
+    target = make_checkpoint(tmp_path / "t", config(layers=24))
+    draft = make_checkpoint(tmp_path / "d", config(layers=1))
+    wider = make_checkpoint(tmp_path / "wider", config(layers=1, mlp=128))
+    pair = ("validate-sd", "--target_checkpoint_path", target, "--draft_checkpoint_path", draft)
+    for words, flag in ((pair, "--draft_reference"), (("inspect", draft), "--reference")):
+        assert f"inferred; {flag}" in cli(*words).out
+        same = cli(*words, flag, draft)
+        assert (same.exit_code, "inferred" in same.out) == (0, False)
+        assert {code[:3] for code in cli_json(*words, flag, wider).codes()} == {"REF"}
+    assert cli(*pair, "--target_reference", wider).exit_code == 1
+    assert cli(*pair, "--draft_reference", wider, "--engine", "vllm").exit_code == 0

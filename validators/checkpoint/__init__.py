@@ -14,14 +14,18 @@ def check_model(
     scope: str,
     *,
     allow_unchecked: bool = False,
+    by_reference: bool = False,
     deep: bool = False,
     progress: Progress = no_progress,
 ) -> Results:
-    """Run every rule on whether one checkpoint is sound. Its layout is another question."""
+    """Run every rule on whether one checkpoint is sound. Its layout is another question.
+
+    With `by_reference`, a reference judges every tensor, so that no inventory is needed.
+    """
     from draftdock.validators.checkpoint import tokenizer
 
     results = (
-        check_weights(model, scope, allow_unchecked=allow_unchecked)
+        check_weights(model, scope, allow_unchecked=allow_unchecked, by_reference=by_reference)
         + run_checks(tokenizer.CHECKS, model, scope)
         + check_contents(model, scope, deep, progress)
     )
@@ -36,12 +40,17 @@ def check_model(
     return Results(results.findings, tuple(outcomes))
 
 
-def check_weights(model: PartialModel, scope: str, *, allow_unchecked: bool = False) -> Results:
+def check_weights(
+    model: PartialModel, scope: str, *, allow_unchecked: bool = False, by_reference: bool = False
+) -> Results:
     """Run the rules that need only the headers and the config."""
     checks: tuple[Check[PartialModel], ...] = (
         *files.CHECKS,
         *family.CHECKS,
-        Check(lambda model: family.inventory_known(model, allow_unchecked), (family.NO_INVENTORY,)),
+        Check(
+            lambda model: family.inventory_known(model, allow_unchecked, by_reference),
+            (family.NO_INVENTORY,),
+        ),
         *inventory.CHECKS,
         *config.CHECKS,
     )

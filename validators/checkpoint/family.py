@@ -76,13 +76,15 @@ def _standard_class(model: PartialModel) -> Iterator[Finding]:
         yield OTHER_CLASS.finding(model.checkpoint.config_path, message)
 
 
-def inventory_known(model: PartialModel, allow_unchecked: bool) -> Iterator[Finding]:
+def inventory_known(
+    model: PartialModel, allow_unchecked: bool, by_reference: bool
+) -> Iterator[Finding]:
     """The finding for an architecture whose tensors cannot be checked."""
     if model.config is None:
         raise Skip("the config could not be read")
     if model.config_only:
         raise Skip("there are no weights to check")
-    if model.expected is None:
+    if model.expected is None and not by_reference:
         reason = model.architecture.declined if model.architecture else ""
         yield NO_INVENTORY.finding(
             model.checkpoint.config_path,

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
+from draftdock.families.names import matcher
 from draftdock.families.quantization import declares_fp8, unsupported_kind
 from draftdock.findings import rules
 from draftdock.findings.checks import Check, Skip
@@ -166,9 +167,12 @@ def _wrong_shapes(model: ModelWeights, expected: Mapping[str, Shape]) -> Iterato
 
 def _wrong_dtypes(model: ModelWeights, expected: Mapping[str, Shape]) -> Iterator[Finding]:
     whole = model.checkpoint.weights.complete  # else a scale may be in a shard that is missing
+    is_buffer = matcher(model.architecture.buffers if model.architecture.derived_from else ())
     wrong = []
     for name, tensor in model.tensors.items():
         if name not in expected or tensor.dtype in FLOAT_DTYPES or tensor.scale:
+            continue
+        if tensor.dtype in ("I64", "I32", "BOOL") and is_buffer(name):  # such as a routing table
             continue
         if tensor.dtype not in FP8_DTYPES:
             wrong.append(f"{name} is {tensor.dtype}")

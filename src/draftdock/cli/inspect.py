@@ -13,7 +13,9 @@ from draftdock.findings.report import Report
 @click.command("inspect", epilog="\b\nExample:\n  draftdock inspect draft --model llama3-1b --deep")
 @click.argument("path")
 @options.family("--model", "The checkpoint's")
+@options.reference("--reference", "this one")
 @options.deep
+@options.run
 @options.allow_unchecked
 @reports()
 def command(path: str, **settings: Any) -> Report:

@@ -19,6 +19,7 @@ COMMANDS = {
         "validate-sd --target_checkpoint_path target --draft_checkpoint_path draft",
     ),
     "inspect": ("Say what one checkpoint is, and whether it is sound.", "inspect draft --deep"),
+    "compare": ("Check that two checkpoints compute the same function.", "compare my-draft draft"),
     "estimate": (
         "Predict the acceptance rate and the speed-up.",
         "estimate --target_checkpoint_path target --draft_checkpoint_path draft",

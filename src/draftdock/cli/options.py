@@ -14,6 +14,7 @@ def _unset_if_empty(default: str | None) -> Callable[[Any, Any, str | None], str
 
 
 def family(flag: str, whose: str, envvar: str | None = None) -> Callable[[F], F]:
+    """A flag that names a family."""
     return click.option(
         flag,
         metavar="FAMILY",
@@ -25,12 +26,23 @@ def family(flag: str, whose: str, envvar: str | None = None) -> Callable[[F], F]
 
 
 def checkpoint(flag: str, what: str, **more: Any) -> Callable[[F], F]:
+    """A required flag that names a checkpoint."""
     return click.option(
         flag,
         metavar="PATH",
         required=True,
         help=f"{what}: a folder, a weights file, hf://ORG/NAME[@REVISION] or gs://BUCKET/PATH.",
         **more,
+    )
+
+
+def reference(flag: str, whose: str) -> Callable[[F], F]:
+    """A flag that names the platform's own checkpoint."""
+    return click.option(
+        flag,
+        metavar="REF",
+        callback=_unset_if_empty(None),
+        help=f"The platform's own checkpoint, or its config.json, which {whose} must match.",
     )
 
 
@@ -58,6 +70,11 @@ refresh = click.option(
 )
 deep = click.option(
     "--deep", is_flag=True, help="Also read every weight, and verify the manifest's checksums."
+)
+run = click.option(
+    "--run",
+    is_flag=True,
+    help="Also run the model on short texts, a layer at a time. Needs the estimate extra.",
 )
 allow_unchecked = click.option(
     "--allow_unchecked",

@@ -30,7 +30,10 @@ Example:
     show_default=True,
     help="Whose requirements decide the exit code. All are reported.",
 )
+@options.reference("--target_reference", "the target")
+@options.reference("--draft_reference", "the draft")
 @options.deep
+@options.run
 @options.offline
 @options.refresh
 @click.option(

@@ -7,39 +7,68 @@ from draftdock.findings.report import DEFAULT_POLICY, Policy, Report
 from draftdock.model.description import describe, one_line
 from draftdock.model.loading import open_model
 from draftdock.model.model import PartialModel
-from draftdock.storage import Location
+from draftdock.model.reference import open_reference
+from draftdock.storage import Location, Store
 from draftdock.system.progress import Progress, no_progress
 from draftdock.validators.checkpoint import check_model
+from draftdock.validators.forward import check_forward
 from draftdock.validators.platform.layout import check_layout
+from draftdock.validators.reference import INFERRED_LAYOUT, check_reference, checks_every_tensor
 
 _SCOPE = "checkpoint"
 
 
 def inspect_checkpoint(
-    checkpoint_path: Location,
+    checkpoint_path: Location | Store,
     *,
     model: str = "auto",
     deep: bool = False,
+    reference: Location | None = None,
+    run: bool = False,
     allow_unchecked: bool = False,
     policy: Policy = DEFAULT_POLICY,
     progress: Progress = no_progress,
 ) -> Report:
-    """Describe and check one checkpoint. Needing `convert` is reported, but is no fault."""
+    """Describe and check one checkpoint. Needing `convert` is reported, but is no fault.
+
+    Differing from a `reference` is one. With `run`, the model is run on short texts.
+    """
     opened = open_model(checkpoint_path, model)
+    wanted = open_reference(reference) if reference else None
     results = check_model(
-        opened, _SCOPE, allow_unchecked=allow_unchecked, deep=deep, progress=progress
+        opened,
+        _SCOPE,
+        allow_unchecked=allow_unchecked,
+        by_reference=checks_every_tensor(opened, wanted),
+        deep=deep,
+        progress=progress,
     )
-    layout = check_layout(opened, _SCOPE, required=False)
+    ran = check_forward(opened, _SCOPE, run, results.findings, progress, policy)
+    layout = check_layout(opened, _SCOPE, required=False, reference=wanted)
+    compared = check_reference(opened, wanted, _SCOPE)
     statuses = {outcome.status for outcome in layout.outcomes}
-    ready = False if "failed" in statuses else None if "skipped" in statuses else True
+    ready: bool | None
+    if "failed" in statuses or any(finding.severity == "error" for finding in compared.findings):
+        ready = False
+    else:
+        ready = ("skipped" not in statuses or checks_every_tensor(opened, wanted)) or None
     facts = describe(opened) | {"serving_layout": ready}
+    results += ran.results + compared
+    closing = [] if deep or run else ["Weight values were not read; --deep reads them."]
+    if not wanted and Report("inspect", results.findings, policy=policy).verdict == "pass":
+        closing.append(INFERRED_LAYOUT.format(flag="--reference"))
     return Report(
         "inspect",
         results.findings + layout.findings,
         results.outcomes,
-        data={"checkpoint": facts, "weights_read": deep},
-        summary=_summary(opened, facts),
-        closing=() if deep else ("Weight values were not read; --deep reads them.",),
+        data={
+            "checkpoint": facts,
+            "weights_read": deep,
+            "reference": wanted.location if wanted else None,
+            "run": ran.data,
+        },
+        summary=(*_summary(opened, facts), *ran.summary),
+        closing=tuple(closing),
         policy=policy,
     )
 

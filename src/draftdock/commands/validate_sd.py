@@ -6,26 +6,28 @@ from typing import Any
 
 from draftdock.families.base import Family
 from draftdock.findings import rules
-from draftdock.findings.checks import run_checks
 from draftdock.findings.finding import DraftdockError, Finding
 from draftdock.findings.report import DEFAULT_POLICY, Policy, Report
 from draftdock.findings.wording import command
 from draftdock.model.description import describe, one_line
 from draftdock.model.loading import accept_without_weights, open_model
+from draftdock.model.reference import open_reference
 from draftdock.serving.families import extra_families
 from draftdock.serving.listing import served_length
 from draftdock.serving.load import load_serving
-from draftdock.storage import Location
+from draftdock.storage import Location, Store
 from draftdock.system.progress import Progress, no_progress
 from draftdock.validators.checkpoint import check_model
-from draftdock.validators.pair import Pair, alignment, compare_tokenizers, verdicts, vocabulary
+from draftdock.validators.forward import check_forward
+from draftdock.validators.pair import Pair, alignment, compare_tokenizers, verdicts
 from draftdock.validators.pair.verdicts import ENGINES, PLATFORM, Judgement
 from draftdock.validators.platform.serving import check_serving
+from draftdock.validators.reference import INFERRED_LAYOUT, checks_every_tensor
 
 
 def validate_sd(
-    target_checkpoint_path: Location,
-    draft_checkpoint_path: Location,
+    target_checkpoint_path: Location | Store,
+    draft_checkpoint_path: Location | Store,
     *,
     target_model: str = "auto",
     draft_model: str = "auto",
@@ -33,6 +35,9 @@ def validate_sd(
     cache_location: Location | None = None,
     engine: str = PLATFORM,
     deep: bool = False,
+    run: bool = False,
+    target_reference: Location | None = None,
+    draft_reference: Location | None = None,
     offline: bool = False,
     refresh: bool = False,
     max_seq_len: int | None = None,
@@ -52,20 +57,30 @@ def validate_sd(
     """
     _check_arguments(engine, max_seq_len)
     paths = (target_checkpoint_path, draft_checkpoint_path)
-    beside = (draft_checkpoint_path, target_checkpoint_path)  # the draft's mount is preferred
+    # The draft's mount is preferred for the cache.
+    beside = [path.location if isinstance(path, Store) else path for path in reversed(paths)]
     serving = load_serving(server, cache_location, beside=beside, offline=offline, refresh=refresh)
-    pair = _open(
-        paths, (target_model, draft_model), extra_families(serving.metadata), allow_unchecked
-    )
+    listed = extra_families(serving.metadata)
+    pair = _open(paths, (target_model, draft_model), listed, allow_unchecked)
+    given = {"target": target_reference, "draft": draft_reference}
+    references = {name: open_reference(path, listed) for name, path in given.items() if path}
+    pair = replace(pair, references=references)
     target, draft = pair.target, pair.draft
 
-    of_target, of_draft = (
-        check_model(model, name, allow_unchecked=allow_unchecked, deep=deep, progress=progress)
-        for name, model in pair.models
-    )
+    own, ran = {}, {}
+    for name, model in pair.models:
+        own[name] = check_model(
+            model,
+            name,
+            allow_unchecked=allow_unchecked,
+            by_reference=checks_every_tensor(model, references.get(name)),
+            deep=deep,
+            progress=progress,
+        )
+        ran[name] = check_forward(model, name, run, own[name].findings, progress, policy)
+    of_target, of_draft = (own[name] + ran[name].results for name, _ in pair.models)
     compared = compare_tokenizers(pair)
-    common = of_target + of_draft + run_checks(vocabulary.CHECKS, pair, "pair") + compared
-    common += run_checks(alignment.CHECKS, pair, "pair")
+    common = verdicts.common_results(pair, of_target, of_draft, compared)
 
     deployment: dict[str, Any] = {
         "max_seq_len": max_seq_len,
@@ -97,15 +112,27 @@ def validate_sd(
             "weights_read": deep,
             "align_command": repair,
             "serving": serving.data,
+            "references": {name: each.location for name, each in references.items()},
+            "run": {name: each.data for name, each in ran.items()} if run else None,
         },
-        summary=(*_summary(pair, chosen), *_engine_lines(judged, engine), *serving.summary),
-        closing=() if deep else ("Weight values were not read; --deep reads them.",),
+        summary=(
+            *_summary(pair, chosen),
+            *(line for each in ran.values() for line in each.summary),
+            *_engine_lines(judged, engine),
+            *serving.summary,
+        ),
+        closing=() if deep or run else ("Weight values were not read; --deep reads them.",),
         policy=policy,
     )
     if report.verdict != "pass":
         return report
+    closing = list(report.closing)
+    if engine == PLATFORM and "draft" not in references:
+        closing.append(INFERRED_LAYOUT.format(flag="--draft_reference"))
     both = ("--target_checkpoint_path", target.location, "--draft_checkpoint_path", draft.location)
-    return replace(report, closing=(*report.closing, f"Next: {command('estimate', *both)}"))
+    if pair.head is None and not target.config_only:
+        closing.append(f"Next: {command('estimate', *both)}")
+    return replace(report, closing=tuple(closing))
 
 
 def _check_arguments(engine: str, max_seq_len: int | None) -> None:
@@ -118,7 +145,7 @@ def _check_arguments(engine: str, max_seq_len: int | None) -> None:
 
 
 def _open(
-    paths: tuple[Location, Location],
+    paths: tuple[Location | Store, Location | Store],
     families: tuple[str, str],
     listed: tuple[Family, ...],
     allow_unchecked: bool,

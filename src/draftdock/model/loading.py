@@ -8,6 +8,7 @@ from dataclasses import replace
 from draftdock.families import registry, releases
 from draftdock.families.base import ConfigError, Family
 from draftdock.families.config import check_token_ids, read_config
+from draftdock.families.draft_heads import find_head
 from draftdock.families.names import unwrapped
 from draftdock.families.standard import standard_tensors
 from draftdock.findings import rules
@@ -128,7 +129,8 @@ def _with_architecture(model: PartialModel, raw: Mapping[str, object]) -> Partia
     if architecture is None and model.tensors and not model.checkpoint.weights.native:
         from draftdock.families.derived import derive
 
-        architecture = derive(raw, {unwrapped(n): t.shape for n, t in model.tensors.items()})
+        shapes = {unwrapped(name): tensor.shape for name, tensor in model.tensors.items()}
+        architecture = None if find_head(raw, shapes) else derive(raw, shapes)
     return replace(model, architecture=architecture)
 
 

@@ -1,5 +1,6 @@
 """One pass over a checkpoint's bytes, for its checksums and its values that are not finite."""
 
+import contextlib
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -90,10 +91,13 @@ def scan(store: Store, weights: Weights, listed: Iterable[str], progress: Progre
                 all_zeros.discard(tensor.name)
 
     def read(name: str) -> None:
+        whole = [(name, 0, store.files[name].size)]
         if name in files:
-            (read_pytorch if files[name].metadata is None else read_safetensors)(files[name])
+            with store.reading_ahead(whole):
+                (read_pytorch if files[name].metadata is None else read_safetensors)(files[name])
         if name in wanted and name not in checksums:
-            checksums[name] = checksum.file_crc32c(store, name, meter.advance)
+            with store.reading_ahead(whole):
+                checksums[name] = checksum.file_crc32c(store, name, meter.advance)
 
     run_jobs(read, sorted(sizes), default_workers(), meter, stop_seconds=WORKER_STOP_SECONDS)
     return Scan(checksums, [bad[key] for key in sorted(bad)], frozenset(all_zeros))
@@ -124,7 +128,11 @@ def damaged_tensors(
         if crc != span.crc32:
             damaged.append((store.path(file), storages[storage]))
 
-    run_jobs(verify, storages, default_workers(), meter, stop_seconds=WORKER_STOP_SECONDS)
+    with contextlib.ExitStack() as stack:
+        for store in {store for store, _, _ in storages}:
+            ranges = [(file, *span[:2]) for holder, file, span in storages if holder is store]
+            stack.enter_context(store.reading_ahead(ranges))
+        run_jobs(verify, storages, default_workers(), meter, stop_seconds=WORKER_STOP_SECONDS)
     return sorted(damaged)
 
 

@@ -127,6 +127,7 @@ def _describe(
         if tensor.dtype == torch.float32 or any(re.search(each, name) for each in strict)
     ]
     buffers = [name for name, _ in served.named_buffers() if name in state]
+    buffers += [name for name, tensor in state.items() if not tensor.is_floating_point()]
     ignored = (*_RECOMPUTED, *(served._keys_to_ignore_on_load_unexpected or ()))
     unused = [n for n in stored if n not in inventory and any(re.search(p, n) for p in ignored)]
     text = served.config.get_text_config()

@@ -48,7 +48,8 @@ def build_skeleton(model_class: Any, raw: Mapping[str, Any]) -> Any:
     settings = cleaned(raw)
     with quiet_and_local():
         try:
-            config = transformers.CONFIG_MAPPING[settings["model_type"]].from_dict(settings)
+            config_class = transformers.CONFIG_MAPPING[settings["model_type"]]
+            config = config_class.from_dict(config_class._decode_special_floats(settings))
             if model_class.config_class is config.sub_configs.get("text_config"):
                 config = config.get_text_config()
             with torch.device("meta"):
