@@ -4,7 +4,6 @@ transformers never sees the checkpoint's folder, only a cleaned config, so it ru
 """
 
 import contextlib
-import copy
 import os
 import re
 import warnings
@@ -48,8 +47,7 @@ def build_skeleton(model_class: Any, raw: Mapping[str, Any]) -> Any:
     settings = cleaned(raw)
     with quiet_and_local():
         try:
-            config_class = transformers.CONFIG_MAPPING[settings["model_type"]]
-            config = config_class.from_dict(config_class._decode_special_floats(settings))
+            config = transformers.CONFIG_MAPPING[settings["model_type"]].from_dict(settings)
             if model_class.config_class is config.sub_configs.get("text_config"):
                 config = config.get_text_config()
             with torch.device("meta"):
@@ -66,8 +64,16 @@ def cleaned(settings: Mapping[str, Any]) -> dict[str, Any]:
         if _MODULE_COUNT.fullmatch(key) and type(value) is int and value > limits.LAYERS:
             raise ConfigError(f"{key} is {value:,}; the limit is {limits.LAYERS:,}")
         if not _DROPPED_KEY.fullmatch(key):
-            result[key] = cleaned(value) if isinstance(value, dict) else copy.deepcopy(value)
+            result[key] = _cleaned_value(value)
     return result
+
+
+def _cleaned_value(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_cleaned_value, value))
+    if isinstance(value, dict) and value.get("__float__") in ("Infinity", "-Infinity", "NaN"):
+        return float(value["__float__"])  # as transformers saves what JSON cannot hold
+    return cleaned(value) if isinstance(value, dict) else value
 
 
 @contextlib.contextmanager
