@@ -90,9 +90,11 @@ def test_rounding_to_bfloat16_is_no_difference_but_a_changed_layer_is(cli_json, 
     model = tiny_model(variant, dtype=torch.float32)
     exact = save(model, tmp_path / "a")
     assert_same(cli_json("compare", exact, save(model.bfloat16(), tmp_path / "b")))
-    name, weight = [(n, w) for n, w in model.named_parameters() if re.search(r"layers.1.*down", n)][
-        0
-    ]
+    name, weight = next(
+        pair
+        for pair in model.named_parameters()
+        if re.search(r"language_model.*layers.1.*down|^model.layers.1.*down", pair[0])
+    )
     weight.data = weight.data.flip(-1)
     result = cli_json("compare", exact, save(model, tmp_path / "c"))
     assert result.json["first_divergent_layer"] == 1

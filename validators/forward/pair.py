@@ -34,7 +34,7 @@ SAME_TOKENS = Rule(
     "Token ids mean the same to both checkpoints",
     why="Both are run on the same ids, and compared on those that have the same text in both. "
     "Added or removed special tokens, as after --align_to, are only noted.",
-    fix="Compare checkpoints of one model. `draftdock validate-sd` shows how two tokenizers differ.",
+    fix="Compare checkpoints of one model. `draftdock validate-sd` shows how tokenizers differ.",
     problem="Token ids mean different things to the two checkpoints",
 )
 _SCOPE = "pair"

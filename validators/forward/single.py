@@ -40,7 +40,7 @@ FINITE = Rule(
     "The forward pass stays finite",
     why="After a NaN or an Inf, every token that the model produces is meaningless.",
     fix="`draftdock inspect --deep` finds a stored NaN or Inf. Otherwise check that part's "
-    "quantisation scales and the config's norm epsilon, or use an earlier checkpoint of the training.",
+    "quantisation scales and the config's norm epsilon, or use an earlier save of the model.",
     problem="The forward pass gives NaN or Inf",
 )
 RULES = (PREDICTS_TEXT, COPIES, FINITE)
@@ -144,7 +144,7 @@ def _predicts_text(scores: "Scores", subject: str) -> Iterator[Finding]:
     copies = scores.copied is None or scores.copied >= BROKEN_COPY
     if not copies and bits > BROKEN_BITS:
         causes = (
-            "a fresh or misplaced output head, layers out of order, swapped or transposed matrices, "
+            "a fresh or misplaced output head, layers out of order, swapped or turned matrices, "
             "lost quantisation scales, or an untrained model"
         )
     elif not copies:
@@ -170,7 +170,7 @@ def _copies(scores: "Scores", subject: str) -> Iterator[Finding]:
     if scores.copied < DOUBTFUL_COPY:
         message = (
             f"The model copies {scores.copied:.0%} of a repeated sequence, where sound models copy "
-            "about 90%. Likely causes: permuted heads, q and k in another format's order, wrong RoPE "
-            "settings, or a model that is barely trained"
+            "about 90%. Likely causes: permuted heads, q and k in another format's order, wrong "
+            "RoPE settings, or a model that is barely trained"
         )
         yield COPIES.finding(subject, message, copy_accuracy=scores.copied)

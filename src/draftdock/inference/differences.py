@@ -135,6 +135,5 @@ def _sketch(owner: Any, own: str) -> torch.Tensor:
         scale = getattr(plain, "embed_scale", 1)
         return torch.cat([owner(block) @ probes.T / scale for block in ids.split(4096)])
     if plain is not owner and isinstance(plain, torch.nn.Linear):
-        values = (owner(probes) - owner(torch.zeros_like(probes))).T
-        return values
+        return torch.t(owner(probes) - owner(torch.zeros_like(probes)))
     return torch.nn.functional.linear(probes, tensor.float()).T

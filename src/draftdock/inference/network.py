@@ -130,12 +130,7 @@ def load(
 
 
 def from_tensors(
-    location: str,
-    spec: NetworkSpec,
-    tensors: Mapping[str, Any],
-    device: str,
-    dtype: Any,
-    **more: Any,
+    location: str, spec: NetworkSpec, tensors: Mapping[str, Any], device: str, dtype: Any
 ) -> Any:
     """Have transformers place the tensors. Raises if any is missing, misshapen or left over."""
     with running(location):
@@ -148,7 +143,6 @@ def from_tensors(
             use_kernels=False,  # kernels are code from the hub
             ignore_mismatched_sizes=True,  # so that they are listed below
             output_loading_info=True,
-            **more,
         )
     unused = [name for name in loading["unexpected_keys"] if not name.startswith(_IMAGE_PARTS)]
     problems = {

@@ -1,17 +1,20 @@
 """The token sequences that show whether a model works: texts, and random tokens said twice."""
 
 import random
+import tomllib
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from importlib import resources
 from typing import Any
 
-from draftdock.inference import texts
 from draftdock.tokenizer import runtime
 from draftdock.tokenizer.chat import render_prompts
 from draftdock.tokenizer.model import Tokenizer
 
 LENGTH = 96  # tokens in a row, unless a chat template's prompt needs more
 COPY = "copy"
+_TEXTS = tomllib.loads(resources.files(__package__).joinpath("texts.toml").read_text("utf-8"))
+_PARAGRAPH = _TEXTS["paragraph"]
 _CUE = 3  # tokens that show a model what has begun: a reply, or the repetition
 _COMMON_IDS = 20_000  # the rarest tokens of a vocabulary are barely trained
 
@@ -40,8 +43,8 @@ def make_sample(tokenizer: Tokenizer | None, usable: Collection[int], context: i
         rows = []
         if prompt and len(prompt) + LENGTH // 2 <= min(2 * LENGTH, context):
             length = max(length, len(prompt) + LENGTH // 2)
-            rows.append(_text_row(encoder, "chat", texts.PARAGRAPH["English"], prompt, length))
-        for domain, text in (texts.PARAGRAPH | {"code": texts.CODE}).items():
+            rows.append(_text_row(encoder, "chat", _PARAGRAPH["English"], prompt, length))
+        for domain, text in (_PARAGRAPH | {"code": _TEXTS["code"]}).items():
             rows.append(_text_row(encoder, domain, text, start, length))
     unknown = tokenizer.role_id("unk")  # predicting it says nothing about the text
     rows = [row for row in rows if row.text_bytes and unknown not in row.ids[row.first :]]
@@ -53,7 +56,9 @@ def make_sample(tokenizer: Tokenizer | None, usable: Collection[int], context: i
 def _chat_prompt(tokenizer: Tokenizer, encoder: Any) -> list[int]:
     if "default" not in tokenizer.chat_templates:
         return []
-    [rendering] = render_prompts(tokenizer, [([{"role": "user", "content": texts.REQUEST}], None)])
+    [rendering] = render_prompts(
+        tokenizer, [([{"role": "user", "content": _TEXTS["request"]}], None)]
+    )
     return list(encoder.encode(rendering.text or "", add_special_tokens=False).ids)
 
 
@@ -62,7 +67,7 @@ def _text_row(encoder: Any, domain: str, text: str, prefix: list[int], length: i
     ids = [*prefix, *encoding.ids][:length]
     offsets = encoding.offsets[_CUE : max(0, len(ids) - len(prefix))]
     spelt = text[offsets[0][0] : offsets[-1][1]] if offsets else ""
-    english = texts.PARAGRAPH["English"] if domain in texts.PARAGRAPH else text
+    english = _PARAGRAPH["English"] if domain in _PARAGRAPH else text
     return Row(
         domain, ids, len(prefix) + _CUE, len(spelt.encode()), len(text.encode()) / len(english)
     )

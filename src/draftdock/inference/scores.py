@@ -1,4 +1,4 @@
-"""How well a model predicts the sample: bits per byte of each text, and the share that it copies."""
+"""How well a model predicts the sample: the bits per byte of each text, and the share copied."""
 
 import contextlib
 import math

@@ -3,6 +3,7 @@
 So transformers itself renames, ties, splits and joins the weights, and no value is read meanwhile.
 """
 
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -61,7 +62,7 @@ def _result(op: Any, args: Any, kwargs: Any, blank: torch.Tensor, index: int) ->
         return torch.atleast_1d(values)[start:stop]
 
     if kind in _SAME_VALUES:
-        return Source(shape, blank.dtype, inputs[0].read, inputs[0].sliceable)
+        return replace(inputs[0], dtype=blank.dtype)
     if kind is _aten.stack and axes == [0] and blank.ndim > 1:
         return Source(shape, blank.dtype, by_index)
     if kind in (_aten.cat, _aten.transpose) and 0 not in axes:

@@ -93,18 +93,14 @@ def open_network(
     return StreamedNetwork(model.location, module, reader, read_by, stored_bytes)
 
 
-def _load(
-    model: PartialModel, spec: NetworkSpec, sources: Mapping[str, Source], **options: Any
-) -> Any:
+def _load(model: PartialModel, spec: NetworkSpec, sources: Mapping[str, Source]) -> Any:
     tensors = {name: Deferred(source) for name, source in sources.items()}
-    return from_tensors(model.location, spec, tensors, "meta", torch.float32, **options)
+    return from_tensors(model.location, spec, tensors, "meta", torch.float32)
 
 
 def _load_as_stored(model: PartialModel, spec: NetworkSpec) -> Any:
     """None for native formats, and for quantised ones other than FP8 in whole blocks."""
-    import transformers
-
-    stored, options = model.checkpoint.weights, {}
+    stored = model.checkpoint.weights
     left_out = {*model.dropped, *unused_tensors(model)}
     tensors = {name: meta for name, meta in stored.tensors.items() if name not in left_out}
     if scaled := [tensor for tensor in model.tensors.values() if tensor.scale]:
@@ -112,15 +108,16 @@ def _load_as_stored(model: PartialModel, spec: NetworkSpec) -> Any:
         sizes = [pair for t in scaled for pair in zip(t.shape[-2:], t.scale_block, strict=True)]
         if any(length % block for length, block in sizes) or scaled[0].dtype != "F8_E4M3":
             return None
-        options["quantization_config"] = transformers.FineGrainedFP8Config(dequantize=True)
+        spec = replace(spec, config=copy.deepcopy(spec.config))
+        spec.config.quantization_config = {"quant_method": "fp8", "dequantize": True}
     if stored.native:
         return None
     tensors = {n: t for n, t in tensors.items() if t.dtype in (*FLOAT_DTYPES, "F8_E4M3")}
     store = nearest_copy(model)
     mappable = stored.format == "safetensors" or all(map(_in_zip_file, tensors.values()))
     if store.folder and mappable:
-        return _load(model, spec, library_sources(store.folder, tensors), **options)
-    return _load(model, spec, own_sources(store, tensors), **options)
+        return _load(model, spec, library_sources(store.folder, tensors))
+    return _load(model, spec, own_sources(store, tensors))
 
 
 def _in_zip_file(tensor: Any) -> bool:

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,8 @@ class Source:
     dtype: torch.dtype  # `read` may give a narrower one, which is cheaper to keep and to move
     read: Callable[[int, int], torch.Tensor]
     sliceable: bool = True  # otherwise reading a part costs as much as reading the whole
+    # While all of it is read in order: a remote store then fetches ahead, on several connections.
+    in_order: Callable[[], AbstractContextManager[object]] = nullcontext
 
     def whole(self) -> torch.Tensor:
         """All the values, in the source's dtype."""
@@ -34,9 +37,20 @@ class Source:
 def own_sources(store: Store, tensors: Mapping[str, TensorMeta]) -> dict[str, Source]:
     """The tensors as draftdock reads them, from any store: joined, in order and dequantised."""
     return {
-        name: Source(tensor.shape, _dtype(tensor), functools.partial(_read, store, tensor))
+        name: Source(
+            tensor.shape,
+            _dtype(tensor),
+            functools.partial(_read, store, tensor),
+            in_order=functools.partial(_reading_ahead, store, tensor),
+        )
         for name, tensor in tensors.items()
     }
+
+
+def _reading_ahead(store: Store, tensor: TensorMeta) -> AbstractContextManager[object]:
+    if len(tensor.extents) != 1 or tensor.parts:
+        return nullcontext()
+    return store.reading_ahead([(tensor.file, tensor.extents[0].offset, tensor.size)])
 
 
 def _dtype(tensor: TensorMeta) -> torch.dtype:

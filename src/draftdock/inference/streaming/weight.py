@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -39,6 +40,10 @@ class Reader:
             # Weights that are bfloat16 already would come through a plain rounding unchanged.
             values = (values * self.rounding).bfloat16().to(source.dtype).div_(self.rounding)
         return values
+
+    def in_order(self, source: Source) -> AbstractContextManager[object]:
+        """The context for reading all of a source. Nothing is fetched for one that was kept."""
+        return nullcontext() if any(key[0] is source for key in self._kept) else source.in_order()
 
     def forget(self) -> None:
         """Drop the slices that were kept."""
@@ -105,8 +110,9 @@ def _linear(input: Any, weight: Any, bias: Any = None) -> torch.Tensor | None:
     if len(ranges) == 1:
         return None
     output: torch.Tensor = input.new_empty(*input.shape[:-1], len(weight))
-    for start, stop in ranges:
-        output[..., start:stop] = functional.linear(input, weight.rows(start, stop))
+    with weight.reader.in_order(weight.holder[0]):
+        for start, stop in ranges:
+            output[..., start:stop] = functional.linear(input, weight.rows(start, stop))
     return output if bias is None else output.add_(bias)
 
 
