@@ -4,15 +4,20 @@ from typing import Any
 
 import click
 
+from draftdock.cli.progress import show_progress
 from draftdock.cli.reporting import reports
-from draftdock.commands.probe import MAX_NEW_TOKENS, PROMPT, probe
+from draftdock.cli.workload import workload_options
+from draftdock.commands.probe import probe
 from draftdock.findings.report import Report
+from draftdock.probing.request import MAX_NEW_TOKENS, PROMPT
 
 
 @click.command(
     "probe",
-    epilog="\b\nExample:\n  draftdock probe --server https://stack.example.com "
-    "--serving_name Meta-Llama-3.3-70B-Instruct",
+    epilog="\b\nExamples:\n  draftdock probe --server https://stack.example.com "
+    "--serving_name Meta-Llama-3.3-70B-Instruct\n"
+    "  draftdock probe --server https://stack.example.com --serving_name with-draft "
+    "--baseline_serving_name alone --prompts traffic.jsonl --min_speedup 1.2",
 )
 @click.option(
     "--server",
@@ -34,7 +39,51 @@ from draftdock.findings.report import Report
     show_default=True,
     help="The longest reply to ask for.",
 )
+@workload_options
+@click.option("--seed", type=int, metavar="N", default=0, help="Chooses the rows of a sample.")
+@click.option(
+    "--requests",
+    type=int,
+    metavar="N",
+    help="How many to time on each model. By default one for each prompt: at most 100, and "
+    "repeated up to 10.",
+)
+@click.option(
+    "--warmup", type=int, metavar="N", default=1, show_default=True, help="Untimed requests first."
+)
+@click.option(
+    "--baseline_serving_name", metavar="NAME", help="Compare with this model, asked in turn."
+)
+@click.option(
+    "--baseline_server",
+    metavar="URL",
+    help="Compare with this server. It receives the prompts, and DRAFTDOCK_BASELINE_API_KEY or "
+    "else SAMBANOVA_API_KEY.",
+)
+@click.option("--baseline_report", metavar="FILE", help="Compare with a saved JSON report.")
+@click.option(
+    "--min_speedup",
+    type=float,
+    metavar="X",
+    help="Fail below this speed-up over the baseline. An interval that spans it is exit 2.",
+)
+@click.option(
+    "--gamma",
+    type=int,
+    metavar="N",
+    default=5,
+    show_default=True,
+    help="Tokens drafted in a step, for the implied cost ratio, if the server does not say.",
+)
+@click.option(
+    "--tokens_per_step",
+    type=float,
+    metavar="X",
+    help="As estimate predicts it, for the implied cost ratio, if the server does not say.",
+)
+@click.option("--dry_run", is_flag=True, help="Show the bound on requests and tokens; send none.")
 @reports()
 def command(**arguments: Any) -> Report:
-    """Send one streamed request to a deployed model, and time it."""
-    return probe(**arguments)
+    """Time a deployed model: one streamed request, or a workload beside a baseline."""
+    with show_progress("probing", "requests") as progress:
+        return probe(**arguments, progress=progress)

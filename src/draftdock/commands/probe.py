@@ -1,35 +1,22 @@
-"""One streamed request to a deployed model, timed."""
+"""Timing a deployed model: one request, or a workload beside a baseline."""
 
-import time
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+import math
+import os
+from collections.abc import Mapping
+from typing import Any
 
-from draftdock.findings import secrets
-from draftdock.findings.finding import DraftdockError
 from draftdock.findings.report import DEFAULT_POLICY, Policy, Report
 from draftdock.findings.rules import USAGE
-from draftdock.findings.wording import count, quote
-from draftdock.net import connect, is_url, parse_address
+from draftdock.net import Address, api_key, connect, is_url, parse_address
 from draftdock.net.address import masked
-from draftdock.net.rules import BROKEN_STREAM
-from draftdock.serving import rules
-from draftdock.serving.names import not_served, served_instead
+from draftdock.probing.request import MAX_NEW_TOKENS, PROMPT, TIMEOUT
+from draftdock.probing.single import probe_once
+from draftdock.storage import Location
+from draftdock.system.progress import Progress, no_progress
 
-if TYPE_CHECKING:
-    from draftdock.net.client import Client
-
-PROMPT = "Describe, in about a hundred words, how a canal lock lifts a boat."
-MAX_NEW_TOKENS = 128
-_TIMEOUT = 60.0  # the first request may wait for the model to be swapped in
-_TEXT_FIELDS = ("content", "reasoning", "reasoning_content")
-
-
-@dataclass
-class _Reply:
-    pieces: list[str] = field(default_factory=list)
-    arrivals: list[float] = field(default_factory=list)  # of each piece, in seconds from sending
-    usage: dict[str, Any] = field(default_factory=dict)
-    finish_reason: Any = None
+FEWEST_REQUESTS, MOST_REQUESTS = 10, 100  # unless `requests` says otherwise
+REQUEST_LIMIT = 100_000
+BASELINE_KEY_VARIABLE = "DRAFTDOCK_BASELINE_API_KEY"
 
 
 def probe(
@@ -38,93 +25,109 @@ def probe(
     *,
     prompt: str = PROMPT,
     max_new_tokens: int = MAX_NEW_TOKENS,
+    prompts: Location | None = None,
+    prompt_column: str | None = None,
+    answer_column: str | None = None,
+    category_column: str | None = None,
+    sample: int | None = None,
+    skip_unusable: bool = False,
+    seed: int = 0,
+    requests: int | None = None,
+    warmup: int = 1,
+    baseline_server: str | None = None,
+    baseline_serving_name: str | None = None,
+    baseline_report: Location | Mapping[str, Any] | None = None,
+    min_speedup: float | None = None,
+    gamma: int = 5,
+    tokens_per_step: float | None = None,
+    dry_run: bool = False,
+    progress: Progress = no_progress,
     policy: Policy = DEFAULT_POLICY,
 ) -> Report:
     """Send one chat request, and report the time to first token and the tokens per second.
 
-    Raises `DraftdockError` if the server cannot be asked, or its stream breaks.
+    With `prompts`, `sample`, `requests` or a baseline, replay a workload and report statistics,
+    and the speed-up over the baseline. `baseline_report` is a saved JSON report, or an earlier
+    `Report.data`. Raises `DraftdockError` if a server cannot be asked, or its stream breaks.
     """
     from draftdock.net.client import default_timeout
 
-    if not is_url(server) or parse_address(server).is_file:
-        hint = "Give --server an address such as https://stack.example.com."
-        raise USAGE.error(masked(server), "probe needs the base URL of an instance", hint=hint)
-    with connect(server, timeout=default_timeout(_TIMEOUT)) as api:
-        data: dict[str, Any] = {"server": api.address.shown, "serving_name": serving_name}
-        try:
-            reply = _ask(api, serving_name, prompt, max_new_tokens)
-        except DraftdockError as error:
-            served = served_instead(api, serving_name, error.finding)
-            if served is None:
-                raise
-            finding = not_served(api.address.shown, serving_name, served)
-            return Report("probe", (finding,), data=data | {"served": served}, policy=policy)
-        text = secrets.hide("".join(reply.pieces))  # before it is cut for the summary
-    if not reply.pieces:
-        message = f"{quote(serving_name)} answered without any text"
-        finding = rules.PROBE_EMPTY.finding(data["server"], message)
-        return Report("probe", (finding,), data=data, policy=policy)
-    data |= _measure(reply) | {"text": text}
-    return Report("probe", data=data, summary=_summary(data), policy=policy)
-
-
-def _ask(api: "Client", name: str, prompt: str, max_new_tokens: int) -> _Reply:
-    request = {
-        "model": name,
-        "messages": [{"role": "user", "content": prompt}],
-        "max_tokens": max_new_tokens,
-        "temperature": 0,
-        "stream": True,
-        "stream_options": {"include_usage": True},
-    }
-    reply = _Reply()
-    for event in api.stream("chat/completions", request):
-        arrived = time.perf_counter() - api.sent_at
-        reply.usage |= _object(event.get("usage"))
-        choices = event.get("choices")
-        choice = _object(choices[0] if isinstance(choices, list) and choices else None)
-        reply.finish_reason = choice.get("finish_reason") or reply.finish_reason
-        delta = _object(choice.get("delta"))
-        texts = [text for key in _TEXT_FIELDS if isinstance(text := delta.get(key), str)]
-        if piece := "".join(dict.fromkeys(texts)):  # some servers send both reasoning fields
-            reply.pieces.append(piece)
-            reply.arrivals.append(arrived)
-    if reply.finish_reason in ("error", "abort"):
-        message = f"The server ended the stream with finish_reason {reply.finish_reason}"
-        raise BROKEN_STREAM.error(api.address.shown, message)
-    return reply
-
-
-def _measure(reply: _Reply) -> dict[str, Any]:
-    reported = reply.usage.get("completion_tokens")
-    exact = type(reported) is int and 0 < reported < 1 << 31
-    chunks = len(reply.pieces)
-    tokens = reply.usage["completion_tokens"] if exact else chunks
-    # A speculative step sends several tokens at once, so the first chunk's share is left out.
-    later_tokens = tokens * (chunks - 1) / chunks
-    seconds = reply.arrivals[-1] - reply.arrivals[0]
-    return {
-        "time_to_first_token": round(reply.arrivals[0], 4),
-        "total_time": round(reply.arrivals[-1], 4),
-        "completion_tokens": tokens,
-        "tokens_counted_by": "server" if exact else "chunks",
-        # A reply that came all at once shows the speed of the network, not of the model.
-        "tokens_per_second": round(later_tokens / seconds, 1) if seconds >= 0.005 else None,
-        "finish_reason": reply.finish_reason,
-    }
-
-
-def _summary(data: dict[str, Any]) -> tuple[str, ...]:
-    speed, tokens = data["tokens_per_second"], count(data["completion_tokens"], "token")
-    if data["tokens_counted_by"] == "chunks":
-        tokens = f"at least {tokens}: the server gave no count"
-    shown = "not measured, as the reply came all at once" if speed is None else f"{speed:,.1f}"
-    return (
-        f"{data['serving_name']} at {data['server']} answered: {quote(data['text'])}",
-        f"time to first token: {data['time_to_first_token']:.3f} s",
-        f"tokens per second: {shown} ({tokens})",
+    address = _instance(server, "--server")
+    live = baseline_server is not None or baseline_serving_name is not None
+    saved = baseline_report is not None
+    _check(
+        "" in (baseline_server, baseline_serving_name),
+        "--baseline_server or --baseline_serving_name",
+        "is empty",
     )
+    _check(live and saved, "--baseline_report", "cannot be given together with a live baseline")
+    _check(min_speedup is not None and not (live or saved), "--min_speedup", "needs a baseline")
+    _check(prompts is not None and prompt != PROMPT, "--prompt", "cannot be given with --prompts")
+    for flag, number, least in (("--requests", requests, 1), ("--warmup", warmup, 0)):
+        outside = number is not None and not least <= number <= REQUEST_LIMIT
+        _check(outside, flag, f"must be from {least} to {REQUEST_LIMIT:,}")
+    factors = {"--min_speedup": min_speedup, "--gamma": gamma, "--tokens_per_step": tokens_per_step}
+    for flag, factor in factors.items():
+        _check(factor is not None and not 0 < factor < math.inf, flag, "must be above 0")
+    if not (live or saved) and (prompts, sample, requests) == (None, None, None):
+        _check(dry_run, "--dry_run", "needs --prompts, --requests or a baseline")
+        with connect(address, timeout=default_timeout(TIMEOUT)) as api:
+            return probe_once(api, serving_name, prompt, max_new_tokens, policy)
+
+    from draftdock.inference.workload.prompts import Prompt, Workload
+    from draftdock.inference.workload.read import read_workload
+    from draftdock.probing.measure import Deployment, Experiment, check_saved, measure
+    from draftdock.probing.measurement import Measurement, read_measurement
+
+    if prompt != PROMPT:
+        only = Prompt("--prompt", None, ({"role": "user", "content": prompt},))
+        workload = Workload((only,), only.source, 1, 0, ())
+    else:
+        workload = read_workload(
+            prompts,
+            prompt_column=prompt_column,
+            answer_column=answer_column,
+            category_column=category_column,
+            sample=min((n for n in (sample, requests) if n is not None), default=MOST_REQUESTS),
+            seed=seed,
+            skip_unusable=skip_unusable,
+        )
+    available = len(workload.prompts)
+    # Whole rounds, so that no prompt weighs more than another.
+    requests = requests or math.ceil(FEWEST_REQUESTS / available) * available
+    chosen = [workload.prompts[number % available] for number in range(requests)]
+
+    findings = workload.findings
+    baseline: Deployment | Measurement | None = None
+    if live:
+        other = _instance(baseline_server, "--baseline_server") if baseline_server else address
+        key = api_key(BASELINE_KEY_VARIABLE) if BASELINE_KEY_VARIABLE in os.environ else api_key()
+        baseline = Deployment(other, baseline_serving_name or serving_name, key)
+    elif baseline_report is not None:
+        subject = "the baseline" if isinstance(baseline_report, Mapping) else str(baseline_report)
+        baseline = read_measurement(baseline_report, subject)
+        findings += tuple(check_saved(baseline, chosen, max_new_tokens, subject))
+    experiment = Experiment(
+        model=Deployment(address, serving_name, api_key()),
+        baseline=baseline,
+        prompts=chosen,
+        max_new_tokens=max_new_tokens,
+        warmup=warmup,
+        min_speedup=min_speedup,
+        gamma=gamma,
+        tokens_per_step=tokens_per_step,
+        findings=findings,
+    )
+    return measure(experiment, dry_run, progress, policy)
 
 
-def _object(value: object) -> dict[str, Any]:
-    return value if isinstance(value, dict) else {}
+def _instance(server: str, flag: str) -> Address:
+    if not is_url(server) or parse_address(server).is_file:
+        hint = f"Give {flag} an address such as https://stack.example.com."
+        raise USAGE.error(masked(server), "probe needs the base URL of an instance", hint=hint)
+    return parse_address(server)
+
+
+def _check(wrong: bool, flag: str, problem: str) -> None:
+    if wrong:
+        raise USAGE.error("", f"{flag} {problem}")

@@ -69,14 +69,14 @@ def parse_address(text: str) -> Address:
     return Address(f"{origin}{_API_SUFFIX.sub('', parts.path, count=1)}/v1", False, parts.query)
 
 
-def api_key() -> str:
+def api_key(variable: str = KEY_VARIABLE) -> str:
     """The key, or "". Secret files end in a newline, and docker's --env-file keeps quotes."""
-    key = os.environ.get(KEY_VARIABLE, "").strip().strip("\"'").strip()
+    key = os.environ.get(variable, "").strip().strip("\"'").strip()
     key = re.sub(r"(?i)^bearer\s+", "", key)
     if not re.fullmatch(r"[!-~]*", key):
         message = "The key has a space, a line break or a non-ASCII character inside it"
-        hint = f"Copy the key into {KEY_VARIABLE} again, on one line."
-        raise rules.BAD_SETTING.error(KEY_VARIABLE, message, hint=hint)
+        hint = f"Copy the key into {variable} again, on one line."
+        raise rules.BAD_SETTING.error(variable, message, hint=hint)
     secrets.remember(key)
     return key
 

@@ -1,13 +1,6 @@
 """Rules about getting serving metadata, and about probing a deployed model."""
 
 from draftdock.findings.finding import Rule
-from draftdock.net.rules import BAD_REPLY as BAD_REPLY
-from draftdock.net.rules import BAD_SETTING as BAD_SETTING
-from draftdock.net.rules import BROKEN_STREAM as BROKEN_STREAM
-from draftdock.net.rules import KEY_REFUSED as KEY_REFUSED
-from draftdock.net.rules import REJECTED as REJECTED
-from draftdock.net.rules import UNREACHABLE as UNREACHABLE
-from draftdock.net.rules import UNTRUSTED as UNTRUSTED
 
 BAD_METADATA = Rule(
     "SRV010",
@@ -62,12 +55,4 @@ PROBE_NOT_SERVED = Rule(
     "routable, so only its target takes requests.",
     fix="Use one of the served names. A new model is served once `draftdock bundle status` says "
     "valid and the pods of its deployment are ready.",
-)
-PROBE_EMPTY = Rule(
-    "SRV031",
-    "error",
-    "The probed model generates text",
-    why="The stream ended properly but held no token, as happens with a wrong chat template or "
-    "stop token.",
-    fix="Try another --prompt; then check the served checkpoint with `draftdock inspect --deep`.",
 )

@@ -1,0 +1,1 @@
+"""Timing a deployed model: one request, or a workload beside a baseline."""

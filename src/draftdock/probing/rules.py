@@ -1,0 +1,76 @@
+"""Rules about what probing a deployed model shows."""
+
+from draftdock.findings.finding import Rule
+
+EMPTY = Rule(
+    "SRV031",
+    "error",
+    "The probed model generates text",
+    problem="The probed model generates no text",
+    why="The stream ended properly but held no token, as happens with a wrong chat template or "
+    "stop token.",
+    fix="Try another --prompt; then check the served checkpoint with `draftdock inspect --deep`.",
+)
+BELOW_GATE = Rule(
+    "SRV040",
+    "error",
+    "The measured speed-up reaches --min_speedup",
+    problem="The measured speed-up is below --min_speedup",
+    why="The whole 95% interval of the speed-up lies below the gate.",
+    fix="Check that the bundle's pair names this target. If it does, compare drafts on these "
+    "prompts with `draftdock estimate`, or train one with `draftdock distill`.",
+)
+UNDECIDED = Rule(
+    "SRV041",
+    "error",
+    "The measurement tells whether the speed-up reaches --min_speedup",
+    problem="The measurement could not tell whether the speed-up reaches --min_speedup",
+    why="The 95% interval spans the gate, or too few answers could be timed to give one.",
+    fix="Raise --requests or --max_new_tokens, or measure when the server is quieter.",
+    unchecked=True,
+)
+SLOWER = Rule(
+    "SRV042",
+    "warning",
+    "The model is no slower than its baseline",
+    problem="The model is slower than its baseline",
+    why="A draft costs time on every step, and loses when too few of its tokens are accepted.",
+    fix="Check that the baseline is the one without the draft. If so, serve the target alone, or "
+    "find a better draft with `draftdock estimate`.",
+)
+ANSWERS_DIFFER = Rule(
+    "SRV043",
+    "info",
+    "The model and its baseline give the same greedy answers",
+    problem="The model and its baseline give different greedy answers",
+    why="Speculation does not change what the target would say. Rounding can tip a near tie, "
+    "so a few answers may differ; most of them differing points to other weights or settings.",
+    fix="If both should serve one checkpoint, compare the two with `draftdock compare`.",
+)
+LEFT_OUT = Rule(
+    "SRV044",
+    "warning",
+    "Every request counts towards the speed",
+    problem="Some requests do not count towards the speed",
+    why="A rejected prompt, an answer that comes all at once, and a prompt that a saved baseline "
+    "lacks cannot be compared. The figures describe only the others.",
+    fix="Use prompts that fit the context and get longer answers, and the baseline's own prompts.",
+)
+NO_TOKEN_COUNT = Rule(
+    "SRV045",
+    "warning",
+    "The server counts the tokens of its answers",
+    problem="The server does not count the tokens of its answers",
+    why="A speculative step can send several tokens in one chunk, so counting chunks gives too "
+    "low a speed. A speed-up is then measured in characters a second.",
+    fix="Check that no gateway drops stream_options.include_usage, or the last event.",
+)
+BAD_BASELINE = Rule(
+    "SRV046",
+    "error",
+    "The saved baseline can be compared",
+    problem="The saved baseline cannot be compared",
+    why="Speed depends on the prompts and on the answers' length, so both must be the same.",
+    fix="Save a baseline with the same --prompts and --max_new_tokens, and --report json=FILE.",
+    unchecked=True,
+)
