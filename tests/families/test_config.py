@@ -3,7 +3,17 @@ import transformers
 
 from draftdock.families.keys import as_key
 from draftdock.families.registry import all_architectures
-from tests.support.checkpoints import config, edit_json, make_checkpoint, read_json, write_json
+from tests.support.architectures import load_model, tiny_model
+from tests.support.checkpoints import (
+    config,
+    edit_json,
+    llama3,
+    make_checkpoint,
+    read_json,
+    write_json,
+)
+from tests.support.config_cases import OUTCOMES, Comparison, all_cases
+from tests.support.models import save
 
 SCALING = {"factor": 4.0}
 
@@ -89,6 +99,9 @@ def test_a_default_is_checked_against_the_tensors(source, refused):
         ("eos_token_id", "318"),
         ("hidden_act", "SiLU"),
         ("attention_dropout", "n/a"),
+        ("hidden_act", "gelu_other"),
+        ("is_causal", False),
+        ("partial_rotary_factor", 0.5),
     ],
 )
 def test_an_unusable_value_is_named(source, refused, key, value):
@@ -121,3 +134,71 @@ def test_a_custom_class_is_replaced_with_a_warning(source, convert, output, keys
 def test_a_stop_id_written_as_text_is_named(source, refused):
     write_json(source / "generation_config.json", {"eos_token_id": [313, "999"]})
     refused(source, "CKP014", "generation_config.json", "eos_token_id")
+
+
+def test_a_seeded_share_of_changed_configs_is_judged_as_transformers_judges_it(tmp_path):
+    comparison = Comparison(tmp_path)
+    outcomes = {str(case): comparison.judge(case) for case in all_cases(seed=1)[:60]}
+    assert {case: outcome for case, outcome in outcomes.items() if outcome not in OUTCOMES} == {}
+    assert {"both run", "both refuse", "repaired"} <= set(outcomes.values())
+
+
+@pytest.mark.parametrize(
+    ("variant", "keys", "words"),
+    [
+        ("qwen3", {"layer_types": ["full_attention"] * 2 + ["sliding_attention"]}, "3 layers"),
+        ("llama", {"rope_parameters": {"rope_type": "yarn"}}, "factor"),
+        ("llama", {"rope_parameters": {"rope_type": "longrope", "factor": 2}}, "short_factor"),
+        ("llama", {"num_attention_heads": 6}, "does not divide hidden_size"),
+        ("gemma3_text", {"use_bidirectional_attention": True}, "encoder"),
+        ("gemma4_text", {"use_bidirectional_attention": "all"}, "encoder"),
+    ],
+)
+def test_a_config_that_cannot_serve_is_refused(tmp_path, refused, variant, keys, words):
+    source = save(tiny_model(variant), tmp_path / "in")
+    edit_json(source / "config.json", **keys)
+    refused(source, "CKP014", words)
+
+
+def test_a_pruned_model_s_equal_layer_types_are_repaired(tmp_path, convert, cli_json, output):
+    source = save(tiny_model("qwen3"), tmp_path / "in")
+    edit_json(source / "config.json", layer_types=["full_attention"] * 5)
+    assert "layer_types" in convert(source).finding("ARC030")["message"]
+    assert load_model(output).config.layer_types == ["full_attention"] * 2
+    assert "ARC030" not in cli_json("inspect", output).codes("warning")
+
+
+@pytest.mark.parametrize(("period", "written"), [(2, 2), (6, None)])
+def test_gemma_3_s_period_is_written_for_older_loaders(tmp_path, convert, output, period, written):
+    kinds = (["sliding_attention"] * (period - 1) + ["full_attention"]) * (6 // period)
+    convert(
+        save(tiny_model("gemma3_text", num_hidden_layers=6, layer_types=kinds), tmp_path / "in")
+    )
+    result = read_json(output / "config.json")
+    assert (result["layer_types"], result.get("sliding_window_pattern")) == (kinds, written)
+
+
+LLAMA3 = {"rope_type": "llama3", "factor": 32.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
+
+
+@pytest.mark.parametrize(
+    ("omitted", "severities"),
+    [(("rope_theta", "rope_scaling"), ["warning"]), (("rope_scaling",), ["info"]), ((), [])],
+)
+def test_omitted_rope_settings_are_held_against_the_family(tmp_path, cli_json, omitted, severities):
+    settings = {k: v for k, v in llama3("1b", rope_scaling=LLAMA3).items() if k not in omitted}
+    folder = make_checkpoint(tmp_path, settings, sparse=True)
+    findings = cli_json("inspect", folder, "--model", "llama3-1b").json["findings"]
+    assert [f["severity"] for f in findings if f["code"] == "ARC032"] == severities
+
+
+def test_a_nested_config_of_a_text_model_is_flattened(source, convert, output):
+    write_json(source / "config.json", {"model_type": "llama", "text_config": config()})
+    assert "ARC030" in convert(source).codes("warning")
+    assert load_model(output).config.hidden_size == 32
+
+
+def test_a_bad_activation_is_the_pair_s_only_error(tmp_path, source, cli_json):
+    draft = make_checkpoint(tmp_path / "draft", config(layers=1, hidden_act="SiLU"))
+    paths = ("--target_checkpoint_path", source, "--draft_checkpoint_path", draft)
+    assert cli_json("validate-sd", *paths).codes() == {"CKP014"}
