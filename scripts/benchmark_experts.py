@@ -93,8 +93,8 @@ def beside_copy(root: Path, runs: int, sources: dict[str, Path], copied: Path) -
     gigabytes = sum(path.stat().st_size for path in copied.iterdir()) / 1e9
     yield f"cp, {gigabytes:.1f} GB: {copy.seconds:.2f} s ({copy.fastest:.2f} to {copy.slowest:.2f})"
     for label, ours in samples.items():
-        ratio = ours.seconds / copy.seconds
-        yield f"convert, {label}: {ours.seconds:.2f} s, {ratio:.2f} times cp, {ours.peak_mib:.0f} MiB"
+        ratio = f"{ours.seconds / copy.seconds:.2f} times cp"
+        yield f"convert, {label}: {ours.seconds:.2f} s, {ratio}, {ours.peak_mib:.0f} MiB"
 
 
 def convert(root: Path, runs: int) -> Iterator[str]:

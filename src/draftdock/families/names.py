@@ -1,5 +1,6 @@
 """From the names that trainers save to the standard ones."""
 
+import functools
 import re
 from collections.abc import Callable, Iterable
 
@@ -7,17 +8,20 @@ from draftdock.families.base import Architecture, Renames
 
 _PREFIXES = re.compile(r"^(module\.|_orig_mod\.|base_model\.model\.|_forward_module\.)+")
 _WRAPPERS = re.compile(r"(?<![^.])(_checkpoint_wrapped_module|_fsdp_wrapped_module|_orig_mod)\.")
+_compiled = functools.cache(re.compile)  # this runs for each of up to a million names
 
 
 def unwrapped(name: str) -> str:
     """A name without what DDP, torch.compile, FSDP, activation checkpointing and PEFT put in."""
-    return _PREFIXES.sub("", _WRAPPERS.sub("", name))
+    wrapped = "_wrapped_module" in name or "_orig_mod" in name  # much quicker than the pattern
+    return _PREFIXES.sub("", _WRAPPERS.sub("", name) if wrapped else name)
 
 
 def renamed(name: str, renames: Renames) -> str:
     """A name after each substitution in turn."""
     for pattern, replacement in renames:
-        name = re.sub(pattern, replacement, name)
+        if _compiled(pattern).search(name):
+            name = re.sub(pattern, replacement, name)
     return name
 
 

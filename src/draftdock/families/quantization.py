@@ -1,5 +1,6 @@
 """Telling FP8 and MXFP4, which can be undone, from formats that have lost the weights."""
 
+import functools
 import math
 import re
 from collections.abc import Mapping
@@ -13,13 +14,16 @@ from draftdock.weights import views
 from draftdock.weights.tensors import FLOAT_DTYPES, FP8_DTYPES, Shape, TensorMeta
 
 # They calibrate activations and the KV cache, and mean nothing once the weights are bfloat16.
-ACTIVATION_SCALES = r"[._](input_scale(_ub)?|activation_scale)$|\.(output|q|k|v|kv|prob)_scale$"
+ACTIVATION_SCALES = (
+    *(".input_scale", "_input_scale", ".input_scale_ub", ".activation_scale", "_activation_scale"),
+    *(".output_scale", ".q_scale", ".k_scale", ".v_scale", ".kv_scale", ".prob_scale"),
+)
 
 _FP8_METHODS = ("fp8", "fbgemm_fp8", "compressed-tensors", "modelopt", "mxfp8")
 _PUBLIC_METHODS = ("gptq", "awq", "bitsandbytes", "hqq", "auto-round", "exl2", "exl3")
 # Despite its name, the first multiplies too.
 _SCALE_SUFFIXES = ("_scale_inv", "_scale", "_weight_scale")
-_SCALE_NAME = re.compile(rf"(weight|_proj)_scale(_inv)?$|{ACTIVATION_SCALES}")
+_WEIGHT_SCALE = re.compile(r"(weight|_proj)_scale(_inv)?$")
 _MX_BLOCK = 32  # values that share one power of two, in MXFP4 and MXFP8
 _ORIGINAL = "Use the bf16, fp16 or fp32 checkpoint that it was made from."
 _WHOLE_MODEL = "The platform takes a small whole model as the draft, such as Llama 3.2 1B."
@@ -112,7 +116,7 @@ def attach_scales(
     return result
 
 
-def _declared_blocks(settings: Mapping[str, Any]) -> list[Shape]:
+def _declared_blocks(settings: Mapping[str, Any]) -> tuple[Shape, ...]:
     """The block sizes that a config gives. Shapes alone allow several at ragged edges."""
     blocks = [settings.get("weight_block_size")]
     groups = settings.get("config_groups")
@@ -125,29 +129,38 @@ def _declared_blocks(settings: Mapping[str, Any]) -> list[Shape]:
     pairs = [
         block for block in blocks if isinstance(block, list) and [*map(type, block)] == [int, int]
     ]
-    return [tuple(pair) for pair in pairs if min(pair) > 0]
+    return tuple(tuple(pair) for pair in pairs if min(pair) > 0)
 
 
-def _fp8(weight: TensorMeta, scale: TensorMeta, declared: list[Shape]) -> TensorMeta | None:
+def _fp8(weight: TensorMeta, scale: TensorMeta, declared: tuple[Shape, ...]) -> TensorMeta | None:
     """A matrix, or a stack of experts' matrices, with its scale; None if that does not fit."""
-    if len(weight.shape) not in (2, 3) or not weight.elements:
-        return None
-    *stack, rows, columns = weight.shape
-    blocks = [(rows, columns), *declared, (1, columns), *([(rows, 1)] if stack else [])]
     if scale.dtype in ("U8", "F8_E8M0"):  # MXFP8: powers of two
-        scale, blocks = replace(scale, dtype="F8_E8M0"), [*blocks, (1, _MX_BLOCK)]
+        scale, declared = replace(scale, dtype="F8_E8M0"), (*declared, (1, _MX_BLOCK))
     elif scale.dtype not in FLOAT_DTYPES:
         return None
     if len(scale.shape) == 4 and scale.shape[1::2] == (1, 1):  # Model-Optimizer's blocks
-        scale, blocks = views.reshaped(scale, scale.shape[::2]), [*blocks, (128, 128)]
-    for height, width in blocks:
+        scale, declared = views.reshaped(scale, scale.shape[::2]), (*declared, (128, 128))
+    fit = _fitting_block(weight.shape, scale.shape, declared)
+    if fit is None:
+        return None
+    scaled = replace(weight, scale=scale, scale_block=fit[0])
+    return views.by_expert(scaled, fit[1]) if len(weight.shape) == 3 else scaled
+
+
+@functools.lru_cache(maxsize=256)  # thousands of experts have the same shapes
+def _fitting_block(
+    weight: Shape, scale: Shape, declared: tuple[Shape, ...]
+) -> tuple[tuple[int, int], Shape] | None:
+    """The rows and columns that one factor covers, and the grid of factors for one matrix."""
+    if len(weight) not in (2, 3) or 0 in weight:
+        return None
+    *stack, rows, columns = weight
+    for height, width in [(rows, columns), *declared, (1, columns), *[(rows, 1)] * len(stack)]:
         grid = (math.ceil(rows / height), math.ceil(columns / width))
         shapes = [(*stack, *grid), *([(*stack, grid[0])] if grid[1] == 1 else [])]
-        one_each = grid == (1, 1) and (scale.elements == 1 or scale.shape == tuple(stack))
-        if one_each or scale.shape in shapes:
-            block = min(height, rows), min(width, columns)
-            scaled = replace(weight, scale=scale, scale_block=block)
-            return views.by_expert(scaled, grid) if stack else scaled
+        one_each = grid == (1, 1) and (math.prod(scale) == 1 or scale == tuple(stack))
+        if one_each or scale in shapes:
+            return (min(height, rows), min(width, columns)), grid
     return None
 
 
@@ -184,11 +197,12 @@ def kept_quantized(
             for piece in filter(None, (part, part.scale)):
                 kept[standard_name(piece.name, architecture)] = stored[piece.name]
     if any(tensor.scale for tensor in tensors.values()):
-        for name in filter(re.compile(ACTIVATION_SCALES).search, stored):
+        for name in [name for name in stored if name.endswith(ACTIVATION_SCALES)]:
             kept[standard_name(name, architecture)] = stored[name]
     return kept
 
 
 def is_raw(name: str, tensor: TensorMeta) -> bool:
     """Whether one of `kept_quantized`'s tensors is copied byte for byte."""
-    return tensor.dtype not in FLOAT_DTYPES or bool(_SCALE_NAME.search(name))
+    is_scale = name.endswith(ACTIVATION_SCALES) or bool(_WEIGHT_SCALE.search(name))
+    return is_scale or tensor.dtype not in FLOAT_DTYPES

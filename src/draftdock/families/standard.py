@@ -74,15 +74,13 @@ def _renamed(
     location: str,
     drops: Iterable[str],
 ) -> tuple[dict[str, TensorMeta], tuple[str, ...]]:
-    patterns = [*drops, *(architecture.drops if architecture else ())]
-    if any(tensor.dtype in FP8_DTYPES for tensor in stored.values()):
-        patterns.append(quantization.ACTIVATION_SCALES)
-    is_dropped = matcher(patterns)
+    is_buffer = matcher([*drops, *(architecture.drops if architecture else ())])
+    fp8 = any(tensor.dtype in FP8_DTYPES for tensor in stored.values())
     tensors: dict[str, TensorMeta] = {}
     dropped = []
     for name, tensor in stored.items():
         standard = standard_name(name, architecture)
-        if is_dropped(standard):
+        if is_buffer(standard) or (fp8 and standard.endswith(quantization.ACTIVATION_SCALES)):
             dropped.append(tensor.name)
         elif standard in tensors:
             both = f"{quote(tensors[standard].name)} and {quote(tensor.name)}"
