@@ -16,6 +16,7 @@ import draftdock
 from tests.support.architectures import VARIANTS, load_model, tiny_config, tiny_model
 from tests.support.checkpoints import edit_json, read_json, write_json
 from tests.support.models import PROMPT, save
+from tests.support.tokenizers import TINY_VOCAB
 
 ABSENT = "(absent)"
 _NOT_SETTINGS = ("transformers_version", "model_type", "text_config", "_name_or_path")
@@ -162,8 +163,30 @@ class Comparison:
         return "the output's logits differ" if runs else f"it passes, but fails: {theirs!r}"
 
 
+_SCALED = ("gpt_oss", "ministral3", "mistral3_ministral")
+# Other loaders act on these, and would compute something else.
+_IGNORED_IN_TRANSFORMERS = {"deepseek_v3": [("num_key_value_heads", 8), ("num_key_value_heads", 5)]}
 OUTCOMES = ("both run", "both refuse", "repaired", "refused as meaningless")
 
 
 def is_meaningless(case):
-    return False
+    """Whether a change makes no sense, although transformers may run it without complaint."""
+    key, value = case.path[-1], case.value
+    config = json.loads(tiny_config(case.variant).to_json_string())
+    rope_by_type = case.variant.startswith(("gemma3", "gemma4"))
+    for part in case.path:
+        config = config.get(part) if isinstance(config, dict) else None
+    number = type(value) in (int, float)
+    fraction = number and type(config) is int and value != int(value)
+    return (
+        (number and value <= 0)  # a size, a count or an epsilon
+        or fraction
+        or (isinstance(value, str) and value != ABSENT)  # where it is never read
+        or (key.endswith("token_id") and number and value >= TINY_VOCAB)
+        or key == "use_bidirectional_attention"  # an encoder
+        or (key == "rope_theta" and config is None)  # against the one in rope_parameters
+        or (key in ("rope_parameters", "rope_scaling") and rope_by_type)  # silently ignored
+        or (key == "rope_scaling" and case.variant.startswith(_SCALED))  # against its scaling
+        or (key == "rope_type" and value in (ABSENT, None))  # its other keys are then ignored
+        or (key, value) in _IGNORED_IN_TRANSFORMERS.get(case.variant.removesuffix("_lite"), ())
+    )

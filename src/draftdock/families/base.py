@@ -9,7 +9,19 @@ from draftdock.weights.tensors import Shape
 Inventory = dict[str, Shape]
 Settings = Mapping[str, Any]  # one object of a config.json
 Renames = tuple[tuple[str, str], ...]  # (regular expression, replacement), applied in order
-Kind = Literal["size", "count", "float", "number", "flag", "activation", "counts", "id", "ids"]
+Kind = Literal[
+    "size",
+    "count",
+    "counts",
+    "id",
+    "ids",
+    "positive",
+    "float",
+    "signed",
+    "number",
+    "flag",
+    "activation",
+]
 
 FULL, SLIDING = "full_attention", "sliding_attention"  # entries of layer_types
 
@@ -38,6 +50,7 @@ class Key:
     nullable: bool = False  # null has a meaning of its own, and does not stand for the default
     alias: str = ""  # another name under which transformers reads or saves it
     in_graph: bool = True  # False if it shapes no graph, or only through other values
+    spelt_out: bool = True  # whether the output gets the default if the source omits the key
 
 
 @dataclass(frozen=True)

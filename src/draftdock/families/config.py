@@ -17,7 +17,7 @@ from draftdock.families.base import (
     Shapes,
 )
 from draftdock.families.keys import checked, read_keys, section, whole_number, with_defaults
-from draftdock.families.rope import portable_keys, rope_repairs
+from draftdock.families.rope import check_tower_rope, portable_keys, rope_repairs
 from draftdock.system import limits
 
 _CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length")
@@ -25,13 +25,13 @@ _ID_KEYS = ("bos_token_id", "eos_token_id", "pad_token_id")
 _TIED = "tie_word_embeddings"
 _DTYPES = re.compile(r"b?float(16|32|64)?|half|double|float8_e[45]m[32]\w*|u?int8")
 # Keys of every config class. None has a default that must be spelt out.
+_TRAINING = {"initializer_range": Key(None, "float"), "attention_dropout": Key(None, "number")}
 _COMMON = {
+    **_TRAINING,
     "bos_token_id": Key(None, "id", nullable=True),
     "pad_token_id": Key(None, "id", nullable=True),
     "use_cache": Key(None, "flag"),
     _TIED: Key(None, "flag"),
-    "initializer_range": Key(None, "number"),
-    "attention_dropout": Key(None, "number"),
     "output_hidden_states": Key(None, "flag", nullable=True),
     "chunk_size_feed_forward": Key(None, "count"),
     "is_encoder_decoder": Key(None, (False,)),
@@ -67,7 +67,9 @@ def read_config(raw: Settings, architecture: Architecture | None) -> Config:
     sections = {}
     for name, keys in architecture.sections.items():
         where, stated_keys = (f"{name}.", section(raw, name)) if name else ("", raw)
-        sections[name], found = read_keys(stated_keys, keys, where)
+        sections[name], found = read_keys(stated_keys, {**_TRAINING, **keys}, where)
+        if name:
+            check_tower_rope(stated_keys, where)
         repairs += found
     config = _config(raw, text)
     if config.vocab_size is None:
@@ -122,7 +124,10 @@ def _overwritten(raw: Settings, architecture: Architecture) -> Iterator[str]:
         yield "architectures is not a list of names"
     if raw.get("text_config") and not architecture.language_model:
         yield f"the settings are in text_config, where {architecture.name} does not look"
-    for settings in (raw, section(raw, "text_config")):
+    for settings in (
+        raw,
+        *(section(raw, name) for name in ("text_config", *architecture.sections)),
+    ):
         dtype = settings.get("torch_dtype") if settings.get("dtype") is None else settings["dtype"]
         if dtype is not None and not _DTYPES.fullmatch(str(dtype)):
             yield "the dtype is none of PyTorch's"

@@ -21,8 +21,8 @@ KEYS: dict[str, Any] = {  # of Llama's config class, and of those that were copi
 # Only training reads these.
 ROUTER_KEYS = {
     "output_router_logits": Key(None, "flag", in_graph=False),
-    "router_aux_loss_coef": Key(None, "number", in_graph=False),
-    "router_jitter_noise": Key(None, "number", in_graph=False),
+    "router_aux_loss_coef": Key(None, "float", in_graph=False),
+    "router_jitter_noise": Key(None, "float", in_graph=False),
 }
 
 

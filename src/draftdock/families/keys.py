@@ -33,7 +33,9 @@ def _are_whole(value: Any, least: int) -> bool:
 _KINDS: Mapping[Kind, tuple[str, Callable[[Any], bool]]] = {
     "size": ("a positive whole number", lambda v: _is_whole(v, 1)),
     "count": ("a whole number, 0 or more", lambda v: _is_whole(v, 0)),
-    "float": ("a positive number", lambda v: is_number(v) and v > 0),
+    "positive": ("a positive number", lambda v: is_number(v) and v > 0),
+    "float": ("a number, 0 or more", lambda v: is_number(v) and v >= 0),
+    "signed": ("a number", is_number),
     "number": ("a number, 0 or more", lambda v: is_number(v) and v >= 0),
     "flag": ("true or false", lambda v: isinstance(v, bool)),
     "activation": ("a known activation", lambda v: bool(_ACTIVATIONS.fullmatch(str(v)))),
@@ -41,7 +43,14 @@ _KINDS: Mapping[Kind, tuple[str, Callable[[Any], bool]]] = {
     "id": ("a whole number", lambda v: _is_whole(v, -_LIMIT)),
     "ids": ("a whole number or a list", lambda v: _are_whole(v, -_LIMIT) or type(v) is int),
 }
-_STORED_AS: Mapping[object, type] = {"size": int, "count": int, "id": int, "float": float}
+_STORED_AS: Mapping[object, type] = {
+    "size": int,
+    "count": int,
+    "id": int,
+    "positive": float,
+    "float": float,
+    "signed": float,
+}
 
 
 def unusable(name: str, wanted: str, value: Any) -> ConfigError:
@@ -88,7 +97,7 @@ def _kind(key: Key) -> Kind | tuple[Any, ...]:
     if isinstance(key.default, int):
         return "size" if key.default else "count"
     if isinstance(key.default, float):
-        return "float" if key.default else "number"
+        return "positive" if key.default else "float"
     return "activation" if isinstance(key.default, str) else "counts"
 
 

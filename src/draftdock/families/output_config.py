@@ -4,7 +4,7 @@ from types import MappingProxyType
 from typing import Any
 
 from draftdock.families.base import Architecture, Config, Settings
-from draftdock.families.keys import whole_number
+from draftdock.families.keys import as_key, whole_number
 from draftdock.families.rope import portable_keys
 
 _SERVING = {"tie_word_embeddings": False, "torch_dtype": "bfloat16", "dtype": "bfloat16"}
@@ -52,7 +52,9 @@ def output_config(
 
 def _spelt_out(config: Config, architecture: Architecture) -> dict[str, Any]:
     """The language model's keys, with the sizes that they imply. None changes its meaning."""
-    text = dict(config.text)
+    stated = config.raw.get("text_config") or config.raw
+    implicit = [name for name, key in architecture.keys.items() if not as_key(key).spelt_out]
+    text = _without(config.text, tuple(name for name in implicit if name not in stated))
     sizes = config.dense._asdict()
     if text.get("v_head_dim") is not None:  # then head_dim is some other size, if it is any
         del sizes["head_dim"]

@@ -23,7 +23,7 @@ _REQUIRED = {
 }
 _OPTIONAL: Mapping[str, Kind] = {
     **dict.fromkeys(("beta_fast", "beta_slow", "mscale", "mscale_all_dim"), "number"),
-    **dict.fromkeys(("factor", "attention_factor"), "float"),
+    **dict.fromkeys(("factor", "attention_factor"), "positive"),
     "truncate": "flag",
 }
 
@@ -84,7 +84,9 @@ def read_rope(
 
 def _agreed(key: str, *places: Settings) -> float | None:
     """The one number that the places give for a key."""
-    values: set[float] = {checked(key, s[key], "float") for s in places if s.get(key) is not None}
+    values: set[float] = {
+        checked(key, s[key], "positive") for s in places if s.get(key) is not None
+    }
     if len(values) > 1:
         raise ConfigError(f"{key} is given as both {min(values)} and {max(values)}")
     return values.pop() if values else None
@@ -124,6 +126,17 @@ def single_rope(
     return rope.old_keys | {"rope_parameters": rope.parameters}
 
 
+def check_tower_rope(tower: Settings, where: str) -> None:
+    """Refuse RoPE settings that a vision tower, which never scales, cannot take."""
+    parameters = section(tower, "rope_parameters")
+    if checked(f"{where}head_dim", tower.get("head_dim") or 2, "size") % 2:
+        raise ConfigError(f"{where}head_dim is odd, but RoPE turns pairs of dimensions")
+    for place in (tower, parameters):
+        if "rope_theta" in place:
+            checked(f"{where}rope_theta", place["rope_theta"], "positive")
+    checked(f"{where}rope_type", parameters.get("rope_type", "default"), ("default", "axial"))
+
+
 def rope_by_layer_type(text: Settings) -> tuple[Settings, Settings]:
     """The rope_parameters of the full and of the sliding layers; empty where there are none."""
     parameters = section(text, "rope_parameters")
@@ -147,7 +160,8 @@ def rope_repairs(text: Settings) -> Iterator[str]:
     """What transformers 5 fails on or misreads in settings whose meaning is certain."""
     old, new = section(text, "rope_scaling"), section(text, "rope_parameters")
     by_type = [value for value in new.values() if isinstance(value, dict)]
-    for place in (text, old, new, *by_type):
+    outranked = (old or new).get("rope_theta") is not None  # then the top-level key is not read
+    for place in ({} if outranked else text, old, new, *by_type):
         for key in ("rope_theta", "rope_local_base_freq", "rope_type"):
             if place.get(key, "") is None:
                 yield f"{key} is null, which is read as if it were absent"

@@ -43,10 +43,10 @@ KEYS = SHARED_KEYS | {
     "vocab_size": 256000,
     "num_hidden_layers": 26,
     "max_position_embeddings": 8192,
-    "query_pre_attn_scalar": 256,
-    "sliding_window": Key(4096, nullable=True),
-    "attn_logit_softcapping": Key(50.0, nullable=True),
-    "final_logit_softcapping": Key(30.0, nullable=True),
+    "query_pre_attn_scalar": Key(256, spelt_out=False),
+    "sliding_window": Key(4096, nullable=True, spelt_out=False),
+    "attn_logit_softcapping": Key(50.0, nullable=True, spelt_out=False),
+    "final_logit_softcapping": Key(30.0, nullable=True, spelt_out=False),
     "use_bidirectional_attention": Key(None, "flag", nullable=True, in_graph=False),
 }
 

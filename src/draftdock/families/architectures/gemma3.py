@@ -35,14 +35,18 @@ _KEYS = gemma2.KEYS | {
     "vocab_size": 262208,
     "max_position_embeddings": 131072,
     "sliding_window_pattern": Key(None, "size", in_graph=False),
-    "attn_logit_softcapping": Key(None, "float", nullable=True),
-    "final_logit_softcapping": Key(None, "float", nullable=True),
+    "attn_logit_softcapping": Key(None, "positive", nullable=True),
+    "final_logit_softcapping": Key(None, "positive", nullable=True),
 }
 _SECTIONS: dict[str, Settings] = {
     "": {
-        **{f"{token}_token_index": Key(None, "id") for token in ("boi", "eoi", "image")},
+        **{
+            f"{token}_token_index": Key(None, "id", nullable=True)
+            for token in ("boi", "eoi", "image")
+        },
         "mm_tokens_per_image": 256,
-        "tie_word_embeddings": True,
+        "initializer_range": Key(None, "float", nullable=True),
+        "tie_word_embeddings": Key(True, nullable=True),
     },
     "vision_config": {
         "hidden_size": 768,
@@ -54,7 +58,7 @@ _SECTIONS: dict[str, Settings] = {
         "patch_size": 16,
         "hidden_act": "gelu_pytorch_tanh",
         "layer_norm_eps": 1e-6,
-        "vision_use_head": Key(True, nullable=True),
+        "vision_use_head": True,
     },
 }
 

@@ -51,7 +51,7 @@ _UNIFIED_KEYS = gemma2.SHARED_KEYS | {
     "num_hidden_layers": 30,
     "max_position_embeddings": 262144,
     "sliding_window": 1024,
-    "final_logit_softcapping": Key(None, "float", nullable=True),
+    "final_logit_softcapping": Key(None, "positive", nullable=True),
     "use_bidirectional_attention": Key("vision", ("vision", "all"), nullable=True),
     "attention_k_eq_v": False,
     "num_kv_shared_layers": 0,
@@ -73,7 +73,11 @@ _KEYS = _UNIFIED_KEYS | {
 _TOKENS = ("boi_token_id", "eoi_token_id", "boa_token_id", "eoa_token_index")
 _TOP = {
     **dict.fromkeys(_TOKENS, Key(None, "id", nullable=True)),
-    **{f"{medium}_token_id": Key(None, "id") for medium in ("image", "video", "audio")},
+    **{
+        f"{medium}_token_id": Key(None, "id", nullable=True)
+        for medium in ("image", "video", "audio")
+    },
+    "initializer_range": Key(None, "float", nullable=True),
     "tie_word_embeddings": True,
 }
 _SECTIONS: dict[str, Settings] = {
@@ -92,6 +96,9 @@ _SECTIONS: dict[str, Settings] = {
         "position_embedding_size": 10240,
         "use_clipped_linears": False,
         "standardize": False,
+        "max_position_embeddings": 131072,
+        "attention_bias": Key(False, nullable=True, in_graph=False),
+        "attention_dropout": Key(None, "float", nullable=True),
     },
     "audio_config": {
         "hidden_size": 1024,
@@ -108,6 +115,8 @@ _SECTIONS: dict[str, Settings] = {
         "attention_context_left": 13,
         "attention_context_right": 0,
         "attention_logit_cap": 50.0,
+        "attention_invalid_logits_value": Key(None, "signed", in_graph=False),
+        "gradient_clipping": 1e10,
     },
 }
 _UNIFIED_SECTIONS: dict[str, Settings] = {
@@ -138,16 +147,16 @@ def heads_by_type(config: Config) -> dict[str, tuple[int, int]]:
     sizes[FULL] = (global_heads or kv_heads, text.get("global_head_dim", 512))
     if "per_layer_config" in text:  # as transformers saves it
         stated = section(text, "per_layer_config")
-        overrides = {
-            int(key): section(stated, key) for key in stated if key.isdecimal() and len(key) < 9
-        }
+        overrides = {int(key): stated[key] for key in stated if key.isdecimal() and len(key) < 9}
         if len(overrides) < len(stated) or max(overrides, default=0) >= len(config.layer_types):
             raise ConfigError("per_layer_config names a layer that does not exist")
         seen: dict[str, tuple[int, int]] = {}
         for index, kind in enumerate(config.layer_types):
             own = overrides.get(index, {})
-            if set(own) - {"num_key_value_heads", "head_dim"}:
+            if not isinstance(own, dict) or set(own) - {"num_key_value_heads", "head_dim"}:
                 raise ConfigError("per_layer_config may set only num_key_value_heads and head_dim")
+            if any(type(value) is not int for value in own.values()):
+                raise unusable("each size in per_layer_config", "a whole number", own)
             own_heads = checked(
                 "per_layer_config's KV heads", own.get("num_key_value_heads", kv_heads), "size"
             )

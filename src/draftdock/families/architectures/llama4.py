@@ -76,6 +76,8 @@ _SECTIONS: dict[str, Settings] = {
         "pixel_shuffle_ratio": 0.5,
         "hidden_act": "gelu",
         "norm_eps": 1e-5,
+        "projector_dropout": Key(None, "number"),
+        "vision_feature_select_strategy": Key("default", ("default", "full")),
         "multi_modal_projector_bias": False,
     },
 }

@@ -16,7 +16,7 @@ KEYS = decoder.KEYS | {
     "intermediate_size": 14336,
     "num_key_value_heads": 8,
     "max_position_embeddings": 131072,
-    "sliding_window": Key(4096, nullable=True),
+    "sliding_window": Key(4096, nullable=True, spelt_out=False),
 }
 ARCHITECTURE = Architecture(
     name="mistral",

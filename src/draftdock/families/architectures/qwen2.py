@@ -30,9 +30,9 @@ KEYS = decoder.KEYS | {
     "num_key_value_heads": Key(32, nullable=True),
     "head_dim": Key(None, "size"),
     "max_position_embeddings": 32768,
-    "use_sliding_window": Key(False, in_graph=False),
-    "sliding_window": Key(4096, "count", nullable=True),
-    "max_window_layers": Key(28, "count", in_graph=False),
+    "use_sliding_window": Key(False, in_graph=False, spelt_out=False),
+    "sliding_window": Key(4096, "count", nullable=True, spelt_out=False),
+    "max_window_layers": Key(28, "count", in_graph=False, spelt_out=False),
 }
 
 
