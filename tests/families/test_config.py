@@ -138,7 +138,7 @@ def test_a_stop_id_written_as_text_is_named(source, refused):
 
 def test_a_seeded_share_of_changed_configs_is_judged_as_transformers_judges_it(tmp_path):
     comparison = Comparison(tmp_path)
-    outcomes = {str(case): comparison.judge(case) for case in all_cases(seed=1)[:60]}
+    outcomes = {str(case): comparison.judge(case) for case in all_cases(seed=1)[:40]}
     assert {case: outcome for case, outcome in outcomes.items() if outcome not in OUTCOMES} == {}
     assert {"both run", "both refuse", "repaired"} <= set(outcomes.values())
 

@@ -164,8 +164,6 @@ class Comparison:
 
 
 _SCALED = ("gpt_oss", "ministral3", "mistral3_ministral")
-# Other loaders act on these, and would compute something else.
-_IGNORED_IN_TRANSFORMERS = {"deepseek_v3": [("num_key_value_heads", 8), ("num_key_value_heads", 5)]}
 OUTCOMES = ("both run", "both refuse", "repaired", "refused as meaningless")
 
 
@@ -188,5 +186,5 @@ def is_meaningless(case):
         or (key in ("rope_parameters", "rope_scaling") and rope_by_type)  # silently ignored
         or (key == "rope_scaling" and case.variant.startswith(_SCALED))  # against its scaling
         or (key == "rope_type" and value in (ABSENT, None))  # its other keys are then ignored
-        or (key, value) in _IGNORED_IN_TRANSFORMERS.get(case.variant.removesuffix("_lite"), ())
+        or (key == "num_key_value_heads" and "deepseek" in case.variant)  # engines do read it
     )

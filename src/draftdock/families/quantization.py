@@ -8,8 +8,8 @@ from dataclasses import replace
 from typing import Any
 
 from draftdock.families.base import Architecture, ConfigError
+from draftdock.families.draft_heads import find_head
 from draftdock.families.names import standard_name
-from draftdock.families.registry import declared_classes
 from draftdock.weights import views
 from draftdock.weights.tensors import FLOAT_DTYPES, FP8_DTYPES, Shape, TensorMeta
 
@@ -35,20 +35,15 @@ _TELLTALES = (
     (r"\.(absmax|SCB|quant_state\..*)$", "quantised with bitsandbytes", _ORIGINAL),
     (r"\.biases$", "quantised with MLX", _ORIGINAL),
     (r"\.weight_packed$", "quantised to packed integers", _ORIGINAL),
-    (r"^medusa_head|^\d+\.\d+\.linear\.weight$", "a set of Medusa heads", _WHOLE_MODEL),
-    (r"^(model\.)?(fc\.weight|midlayer\..*|d2t)$", "an EAGLE head", _WHOLE_MODEL),
 )
 
 
 def unsupported_kind(
-    raw: Mapping[str, Any], tensors: Mapping[str, TensorMeta], formats: object = None
+    raw: Mapping[str, Any], tensors: Mapping[str, TensorMeta]
 ) -> tuple[str, str] | None:
     """What the checkpoint is and what to do instead, if it is not a whole model in floats."""
-    classes = " ".join([*declared_classes(raw), str(raw.get("model_type"))]).lower()
-    if "medusa" in classes or "medusa_num_heads" in raw:
-        return "a set of Medusa heads", _WHOLE_MODEL
-    if "eagle" in classes:
-        return "an EAGLE head", _WHOLE_MODEL
+    if head := find_head(raw, {name: tensor.shape for name, tensor in tensors.items()}):
+        return head.kind.value, _WHOLE_MODEL
     if isinstance(raw.get("quantization"), dict) and any(
         t.dtype == "U32" for t in tensors.values()
     ):

@@ -162,8 +162,8 @@ def rope_repairs(text: Settings) -> Iterator[str]:
     by_type = [value for value in new.values() if isinstance(value, dict)]
     outranked = (old or new).get("rope_theta") is not None  # then the top-level key is not read
     for place in ({} if outranked else text, old, new, *by_type):
-        for key in ("rope_theta", "rope_local_base_freq", "rope_type"):
-            if place.get(key, "") is None:
+        for key in ("rope_theta", "rope_local_base_freq", "rope_type", _PARTIAL):
+            if place.get(key, "") is None and not (key == _PARTIAL and place is text):
                 yield f"{key} is null, which is read as if it were absent"
     if old and not by_type:  # it replaces rope_parameters whole
         if "rope_theta" in new and "rope_theta" not in {**text, **old}:
