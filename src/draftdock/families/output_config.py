@@ -26,11 +26,15 @@ def output_config(
     """
     removed = ("auto_map", *(() if keep_quantized else _QUANTIZATION_KEYS))
     stated = config.raw.get("text_config") or config.raw
-    text = dict(stated) if architecture.derived_from else _spelt_out(config, architecture)
-    if vocab_size != config.vocab_size or not architecture.derived_from:
-        text["vocab_size"] = vocab_size
-    if vocab_size != config.text.get("vocab_size"):
-        text |= dict.fromkeys(architecture.vocabulary_keys, vocab_size)
+    if architecture.derived_from and architecture.inventory:
+        # Some classes give the embedding more rows than vocab_size.
+        text, rows = dict(stated), architecture.inventory(config)[architecture.embedding][0]
+        if vocab_size != rows:
+            text["vocab_size"] = config.text.get("vocab_size", rows) + vocab_size - rows
+    else:
+        text = _spelt_out(config, architecture) | {"vocab_size": vocab_size}
+        if vocab_size != config.text.get("vocab_size"):
+            text |= dict.fromkeys(architecture.vocabulary_keys, vocab_size)
     text = _without(text, removed) | _SERVING | {"use_cache": True}
 
     flat = architecture.keys and not architecture.language_model
