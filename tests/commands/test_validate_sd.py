@@ -7,7 +7,7 @@ import pytest
 from draftdock.cli.validate_sd import command
 from draftdock.commands.explain import all_rules
 from draftdock.commands.validate_sd import validate_sd
-from draftdock.findings.finding import DraftdockError
+from draftdock.findings.finding import DraftdockError, Rule
 from draftdock.validators.pair import heads
 from draftdock.validators.pair.verdicts import ENGINES
 from tests.support.checkpoints import (
@@ -153,7 +153,7 @@ def test_checks_list_each_pair_rule_once_and_say_why_one_was_skipped(cli_json, p
         or "VOC001" <= code < "VOC020"
     ]
     ours.remove("TOK031")  # convert's refusal to align
-    of_heads = {rule.code for check in heads.CHECKS for rule in check.rules}
+    of_heads = {rule.code for rule in vars(heads).values() if isinstance(rule, Rule)}
     ours = [code for code in ours if code not in of_heads]  # listed only for a draft head
     listed = [check["code"] for check in checks if check["code"] in ours]
     assert sorted(listed) == ours

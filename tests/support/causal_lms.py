@@ -109,6 +109,8 @@ def _loaded_logits(folder):
     model, info = transformers.AutoModelForCausalLM.from_pretrained(
         folder, dtype=torch.float32, output_loading_info=True
     )
+    for parameter in model.parameters():  # a mapped file's alignment changes how sums round
+        parameter.data = parameter.data.clone()
     return None if info["missing_keys"] or info["mismatched_keys"] else logits(model)
 
 

@@ -143,7 +143,16 @@ def same_values(store: Store, first: TensorMeta, second: TensorMeta) -> bool:
     rows, columns = values.as_matrix(first.shape)
     raw = first.dtype == second.dtype and first.scale is None and second.scale is None
     read = values.read_rows if raw else values.read_float32
-    return all(
-        read(store, first, *span).tobytes() == read(store, second, *span).tobytes()
-        for span in values.row_ranges(0, rows, columns, store.read_bytes // 2)
-    )
+    spans = list(values.row_ranges(0, rows, columns, store.read_bytes // 2))
+    plain = [each for each in (first, second) if raw and each.extents[0].shape == each.shape]
+    row = first.size // max(1, rows)
+    ranges = [
+        (each.file, each.extents[0].offset + start * row, (stop - start) * row)
+        for start, stop in spans
+        for each in plain
+    ]
+    with store.reading_ahead(ranges):
+        return all(
+            read(store, first, *span).tobytes() == read(store, second, *span).tobytes()
+            for span in spans
+        )
