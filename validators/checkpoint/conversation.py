@@ -120,14 +120,16 @@ def _reply_ends(model: ModelTokens) -> Iterator[Finding]:
     if not endings:
         raise Skip("the chat template does not show the assistant's turns")
     after, texts = "\0".join(endings), tokenizer.texts
-    stops = sorted(model.stop_ids)
+    # The tokenizer's own EOS stops vLLM but not transformers, so it counts only for want of others.
+    stops = sorted(model.token_ids("eos_token_id") or model.stop_ids)
     if any(texts[id] in after for id in stops if id in texts):
         return
     listed = some([f"{quote(texts[id])} ({id})" if id in texts else id for id in stops]) or "none"
     starts = {token: after.find(token.content) for token in tokenizer.added.values()}
     marks = [token for token, start in starts.items() if start >= 0 and token.content.strip()]
+    marks = [token for token in marks if token.id == tokenizer.role_id("eos")] or marks
     if ending := min(marks, key=lambda t: (starts[t], -len(t.content)), default=None):
-        what = f"{quote(ending.content)} (id {ending.id}), which no config lists as a stop token"
+        what = f"{quote(ending.content)} (id {ending.id}), which eos_token_id does not list"
         hint = f'Set "eos_token_id": {[*stops, ending.id]} in {GENERATION_CONFIG}.'
     else:
         what, hint = f"{quote(endings[-1], 40)}, which holds no stop token", ENDLESS_REPLY.fix

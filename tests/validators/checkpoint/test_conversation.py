@@ -134,3 +134,11 @@ def test_inspect_and_convert_refuse_a_template_that_is_only_a_name(refused, tmp_
     files.settings["chat_template"] = "chatml"
     files.options["sparse"] = False
     refused(files.write(tmp_path / "source"), "TOK061", "chatml", "chat_template.jinja")
+
+
+def test_the_tokenizers_own_eos_does_not_stop_transformers(tmp_path):
+    files = tiny_draft(eos_token_id=319)
+    (finding,) = run_checks(CHECKS, open_model(files.write(tmp_path)), "checkpoint").findings
+    assert (finding.code, finding.details["turn_end_id"]) == ("TOK062", 313)
+    files.generation = {"eos_token_id": [319, 313]}
+    assert not run_checks(CHECKS, open_model(files.write(tmp_path)), "checkpoint").findings

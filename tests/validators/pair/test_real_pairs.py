@@ -34,7 +34,7 @@ def test_llama_3_with_3_1_fails_on_context_and_passes_when_served_shorter(valida
     assert (result.exit_code, result.codes()) == (1, {"ARC010"})
 
     result = validate(target, draft, "--max_seq_len", 8192)
-    assert (result.exit_code, pair_codes(result)) == (0, {"TOK014", "TOK020"})
+    assert (result.exit_code, pair_codes(result)) == (0, {"TOK014", "TOK020", "TOK062"})
     found = {f["severity"]: f["details"] for f in result.json["findings"] if f["code"] == "TOK014"}
     assert found["warning"]["ids"] == [128008]  # a stop token of the target
     assert found["warning"]["count"] + found["info"]["count"] == 249
