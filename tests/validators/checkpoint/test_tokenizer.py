@@ -5,6 +5,7 @@ import pytest
 
 from draftdock.findings.checks import run_checks
 from draftdock.model.loading import open_model
+from draftdock.validators.checkpoint import conversation
 from draftdock.validators.checkpoint.tokenizer import CHECKS
 from tests.support.checkpoints import config, edit_json, make_checkpoint, write_json
 from tests.support.tokenizer_formats import added_token
@@ -17,7 +18,8 @@ def folder(tmp_path):
 
 
 def results(folder, **options):
-    return run_checks(CHECKS, open_model(str(folder), **options), "checkpoint")
+    own = [check for check in CHECKS if check not in conversation.CHECKS]
+    return run_checks(own, open_model(str(folder), **options), "checkpoint")
 
 
 def found(folder, **options):
