@@ -2,17 +2,10 @@
 
 import os
 from dataclasses import replace
-from pathlib import Path
 
-from draftdock.converter import rules
 from draftdock.converter.inputs import Inputs
-from draftdock.converter.output.execution import (
-    ConversionJob,
-    check_without_writing,
-    execute,
-    lack_of_space,
-)
-from draftdock.converter.output.existing import refuse_overlap
+from draftdock.converter.output.execution import execute, open_output
+from draftdock.converter.output.job import ConversionJob
 from draftdock.converter.plan import make_plan
 from draftdock.converter.planner import prepare_source
 from draftdock.converter.side_files import side_files
@@ -23,12 +16,9 @@ from draftdock.findings.finding import Finding
 from draftdock.findings.report import DEFAULT_POLICY, Policy, Report
 from draftdock.findings.rules import USAGE
 from draftdock.serving.load import load_serving
-from draftdock.storage import Location, looks_like_address
-from draftdock.system import container
-from draftdock.system.files import writing
+from draftdock.storage import Location
 from draftdock.system.parallel import default_workers
 from draftdock.system.progress import Progress, no_progress
-from draftdock.validators.checkpoint.contents import ZIP_CHECKSUM
 from draftdock.validators.platform.serving import check_listed
 
 DEFAULT_SHARD_SIZE = 5_000_000_000
@@ -54,6 +44,7 @@ def convert(
     part: tuple[int, int] = (0, 1),
     dry_run: bool = False,
     force: bool = False,
+    reader: str | None = None,
     policy: Policy = DEFAULT_POLICY,
     progress: Progress = no_progress,
 ) -> Report:
@@ -63,8 +54,8 @@ def convert(
     a NaN or a full disk, raises `DraftdockError`.
     """
     shown = os.fspath(output_path)
-    _check_arguments(shown, max_shard_size, workers, part)
-    output = Path(os.path.realpath(os.path.expanduser(shown)))
+    _check_arguments(max_shard_size, workers, part)
+    output = open_output(shown, reader=reader)
     beside = [path for path in (shown, checkpoint_path, adapter_path, align_to) if path]
     keep_metadata = bool(cache_location) and not dry_run
     serving = load_serving(server, cache_location, beside=beside, store=keep_metadata)
@@ -75,12 +66,12 @@ def convert(
     source = prepare_source(inputs, serving)
     if not isinstance(source, Source):
         return _refusal((*serving.findings, *source), policy)
-    refuse_overlap(output, shown, [source.model.checkpoint.store, *source.other_inputs])
+    output.refuse_overlap([source.model.checkpoint.store, *source.other_inputs])
     findings = (*serving.findings, *source.findings)
     if not source.recipes or source.model.tokenizer is None:
         return _refusal(findings, policy)
     side = side_files(source)
-    findings += _check_mounted(output, shown) + side.findings
+    findings += output.warnings() + side.findings
     findings += check_listed(serving, source.model, "source").findings
     if any(map(policy.counts, findings)):
         return Report("convert", findings, closing=("Nothing was written.",), policy=policy)
@@ -88,37 +79,20 @@ def convert(
     plan = make_plan(source, side, max_shard_size)
     announce_size(source, plan)
     workers = workers or default_workers()
-    verify = ZIP_CHECKSUM.code not in policy.ignore
-    run = ConversionJob(
-        plan, record_versions(source), output, shown, *part, workers, force, progress, verify
-    )
+    versions = record_versions(source)
+    run = ConversionJob(plan, versions, shown, *part, workers, force, progress, policy.ignore)
 
-    with writing(shown):
-        outcome = check_without_writing(run) if dry_run else execute(run)
-    if outcome.status == "planned" and (problem := lack_of_space(run, run.shards)):
-        findings += (rules.NO_SPACE.finding(shown, problem, severity="warning"),)
+    outcome = execute(run, output, dry_run=dry_run)
+    findings += outcome.findings
     report = conversion_report(source.model, run, outcome, align_to)
     return replace(report, findings=findings, policy=policy)
 
 
-def _check_arguments(
-    output: str, max_shard_size: int, workers: int | None, part: tuple[int, int]
-) -> None:
-    if not output or looks_like_address(output):
-        hint = "Convert to a local folder, then use draftdock upload."
-        raise USAGE.error(output, "The output must be a local folder", hint=hint)
+def _check_arguments(max_shard_size: int, workers: int | None, part: tuple[int, int]) -> None:
     if max_shard_size < 1 or (workers is not None and workers < 1):
         raise USAGE.error("", "The shard size and the number of workers must be positive")
     if not 0 <= part[0] < part[1]:
         raise USAGE.error("", f"There is no part {part[0]} of {part[1]}: I counts from 0 to N - 1")
-
-
-def _check_mounted(output: Path, shown: str) -> tuple[Finding, ...]:
-    if not container.would_vanish(output):
-        return ()
-    container.warn_if_vanishing(output)  # now, and not only after an hour's work
-    message = "The output is on the container's own disk, and goes when the container does"
-    return (rules.NOT_MOUNTED.finding(shown, message, hint=container.path_hint()),)
 
 
 def _refusal(findings: tuple[Finding, ...], policy: Policy) -> Report:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from draftdock.converter import rules
 from draftdock.converter.source import Source
+from draftdock.converter.source_checksums import SourceChecksums, recorded_checksums
 from draftdock.storage.base import Store
 from draftdock.weights.filenames import CONFIGS, GENERATION_CONFIG, is_tokenizer_file
 
@@ -14,6 +15,7 @@ from draftdock.weights.filenames import CONFIGS, GENERATION_CONFIG, is_tokenizer
 class SourceVersions:
     files: Mapping[Store, tuple[str, ...]]
     stamp: str  # of the weight files' sizes and versions, but not of where they are mounted
+    checksums: SourceChecksums | None  # if the source has a manifest
 
     def confirm(self) -> None:
         """Raise if a file has changed since it was first listed."""
@@ -38,4 +40,5 @@ def record_versions(source: Source) -> SourceVersions:
         read = {*names, checkpoint.weights.index, GENERATION_CONFIG, *CONFIGS}
         files[store] = tuple(n for n in store.files if n in read or is_tokenizer_file(n))
     text = " ".join(f"{name} {info.size} {info.version}" for name, info in versions)
-    return SourceVersions(files, hashlib.sha256(text.encode(errors="replace")).hexdigest()[:32])
+    stamp = hashlib.sha256(text.encode(errors="replace")).hexdigest()[:32]
+    return SourceVersions(files, stamp, recorded_checksums(checkpoint))

@@ -1,32 +1,62 @@
 """Filling shards. The plan fixes every offset, so workers need not wait for each other."""
 
+import contextlib
 import functools
 import itertools
+import math
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from draftdock.converter.chunks import ChunkMaker
 from draftdock.converter.plan import Shard
 from draftdock.converter.recipes import Recipe
+from draftdock.converter.source_checksums import ReadRange, RecordingStore
 from draftdock.storage import checksum
+from draftdock.storage.base import ByteRange, Store
 from draftdock.system.parallel import WORKER_STOP_SECONDS, Meter, run_jobs
+from draftdock.weights.tensors import DTYPE_BITS
 from draftdock.weights.values import Array, as_matrix, row_ranges
 
-_JOB_ELEMENTS = 1 << 23  # 16 MiB of output
+# Where a tensor is cut decides how its arithmetic rounds, so this is the same for every output.
+_JOB_ELEMENTS = 1 << 23
+_JOB_BYTES = 2 * _JOB_ELEMENTS  # smaller pieces share a job, up to this size
 
 
 class Sink:
-    """Where one shard's bytes go, from several threads. This one discards them."""
+    """Where one shard's bytes go. This one discards them.
 
-    def write(self, data: bytes | Array, offset: int) -> None:
-        """Store bytes, which are valid only during the call."""
+    A shard is cut into spans, the same ones in every run. One thread writes a span, in order.
+    """
 
-    def written(self, offset: int, length: int) -> None:
-        """Note that a range is complete."""
+    def write(self, span: range, offset: int, data: bytes | Array) -> None:
+        """Store the next bytes of a span. They are valid only during the call."""
 
-    def finish(self, crc32c: str) -> None:
-        """Keep the shard, which is complete and has this checksum."""
+    def written(self, span: range) -> None:
+        """Note that a span is complete."""
+
+    def skipped(self, span: range) -> None:
+        """Note that a span is kept from an earlier run."""
+
+    def finish(self, crc32c: str, reads: Sequence[ReadRange]) -> None:
+        """Keep the shard, which is complete, has this checksum and came from these reads."""
+
+
+Kept = Callable[[Shard, range], int | None]  # a span's checksum, if an earlier run stored it
+
+
+@dataclass(frozen=True)
+class _Rows:
+    recipe: Recipe
+    start: int
+    stop: int
+
+
+@dataclass(frozen=True)
+class _Job:
+    contents: tuple[bytes | _Rows, ...]
+    spans: tuple[range, ...]  # two for a tied embedding and head, which are made once
+    kept_crc: int | None = None
 
 
 @dataclass
@@ -34,71 +64,84 @@ class _OpenShard:
     shard: Shard
     sink: Sink
     remaining: int
-    pieces: list[tuple[int, int, int]] = field(default_factory=list)  # offset, length, checksum
+    crcs: dict[range, int] = field(default_factory=dict)
+    reads: list[ReadRange] = field(default_factory=list)
     lock: threading.Lock = field(default_factory=threading.Lock)
 
-
-@dataclass(frozen=True)
-class _Job:
-    into: _OpenShard
-    recipe: Recipe
-    rows: tuple[int, int]
-    offsets: tuple[int, ...]  # two for a tied embedding and head, which are made once
+    def add(self, spans: Sequence[range], crc: int) -> str | None:
+        """Count finished spans. Returns the shard's checksum to whoever adds the last."""
+        with self.lock:
+            self.crcs |= dict.fromkeys(spans, crc)
+            self.remaining -= sum(map(len, spans))
+            if self.remaining:
+                return None
+        whole = 0
+        for span in sorted(self.crcs, key=lambda span: span.start):
+            whole = checksum.combine(whole, self.crcs[span], len(span))
+        return checksum.as_hex(whole)
 
 
 def stream(
-    shards: Sequence[Shard], open_sink: Callable[[Shard], Sink], workers: int, meter: Meter
+    shards: Sequence[Shard],
+    open_sink: Callable[[Shard], Sink],
+    workers: int,
+    meter: Meter,
+    *,
+    recorder: RecordingStore | None = None,
+    kept: Kept = lambda shard, span: None,
+    in_order: bool = False,
 ) -> dict[str, str]:
-    """Fill shards and return their checksums. They are begun in order, so a kill loses few."""
+    """Fill shards and return their checksums. They are begun in order, so a kill loses few.
+
+    Reads of the `recorder`'s store go through it. With `in_order`, no byte precedes an earlier one.
+    """
     checksums: dict[str, str] = {}
     maker = functools.cache(lambda thread: ChunkMaker())
+    jobs = [[_with_kept(shard, job, kept) for job in _jobs(shard, in_order)] for shard in shards]
 
-    def note(into: _OpenShard, offset: int, length: int, crc: int) -> None:
-        """Whoever adds a shard's last piece finishes it."""
-        with into.lock:
-            into.pieces.append((offset, length, crc))
-            into.remaining -= length
-            if into.remaining:
-                return
-        whole = 0
-        for _, size, piece in sorted(into.pieces):
-            whole = checksum.combine(whole, piece, size)
-        checksums[into.shard.name] = checksum.as_hex(whole)
-        into.sink.finish(checksum.as_hex(whole))
+    def chunks(job: _Job) -> Iterator[bytes | Array]:
+        for content in job.contents:
+            if isinstance(content, bytes):
+                yield content
+                continue
+            recipe = content.recipe
+            if recorder and recipe.store is recorder.inner:
+                recipe = replace(recipe, store=recorder)
+            yield from maker(threading.get_ident()).chunks(recipe, content.start, content.stop)
 
-    def work(job: _Job) -> None:
-        sink, length, crc = job.into.sink, 0, 0
-        for chunk in maker(threading.get_ident()).chunks(job.recipe, *job.rows):
-            crc = checksum.extend(crc, chunk)
-            for offset in job.offsets:
-                sink.write(chunk, offset + length)
-                meter.advance(len(chunk))
-            length += len(chunk)
-        for offset in job.offsets:
-            sink.written(offset, length)
-            note(job.into, offset, length, crc)
+    def make(into: _OpenShard, job: _Job) -> int:
+        length = crc = 0
+        with recorder.recording(into.reads) if recorder else contextlib.nullcontext():
+            for chunk in chunks(job):
+                crc = checksum.extend(crc, chunk)
+                for span in job.spans:
+                    into.sink.write(span, span.start + length, chunk)
+                    meter.advance(len(chunk))
+                length += len(chunk)
+        for span in job.spans:
+            into.sink.written(span)
+        return crc
 
-    def jobs() -> Iterator[_Job]:
-        for shard in shards:
+    def work(item: tuple[_OpenShard, _Job]) -> None:
+        into, job = item
+        crc = make(into, job) if job.kept_crc is None else job.kept_crc
+        for span in () if job.kept_crc is None else job.spans:
+            into.sink.skipped(span)
+            meter.advance(len(span))
+        if whole := into.add(job.spans, crc):
+            checksums[into.shard.name] = whole
+            into.sink.finish(whole, into.reads)
+
+    def items() -> Iterator[tuple[_OpenShard, _Job]]:
+        for shard, own in zip(shards, jobs, strict=True):
             into = _OpenShard(shard, open_sink(shard), shard.size)
-            into.sink.write(shard.header, 0)
-            meter.advance(len(shard.header))
-            note(into, 0, len(shard.header), checksum.extend(0, shard.header))
-            for recipe, offsets in _distinct(shard):
-                rows, columns = as_matrix(recipe.shape)
-                for span in row_ranges(0, rows, columns, _JOB_ELEMENTS) if columns else ():
-                    skipped = span[0] * (recipe.size // rows)
-                    yield _Job(into, recipe, span, tuple(each + skipped for each in offsets))
+            yield from ((into, job) for job in own)
 
-    run_jobs(work, jobs(), workers, meter, stop_seconds=WORKER_STOP_SECONDS)
+    with contextlib.ExitStack() as announced:
+        for store, ranges in _source_ranges(itertools.chain(*jobs)).items():
+            announced.enter_context(store.reading_ahead(ranges))
+        run_jobs(work, items(), 1 if in_order else workers, meter, stop_seconds=WORKER_STOP_SECONDS)
     return checksums
-
-
-def _distinct(shard: Shard) -> Iterator[tuple[Recipe, list[int]]]:
-    """Each recipe, with the offsets of all the neighbours that differ from it only in name."""
-    for _, alike in itertools.groupby(shard.tensors, lambda item: replace(item[1], name="")):
-        offsets, recipes = zip(*alike, strict=True)
-        yield recipes[0], list(offsets)
 
 
 def checksums_without_writing(
@@ -106,3 +149,55 @@ def checksums_without_writing(
 ) -> dict[str, str]:
     """Each shard's checksum, by its name."""
     return stream(shards, lambda shard: Sink(), workers, meter)
+
+
+def _jobs(shard: Shard, in_order: bool) -> list[_Job]:
+    """A shard as spans of up to about 16 MiB."""
+    jobs = [_Job((shard.header,), (range(len(shard.header)),))]
+    for recipe, offsets in _tensors(shard, in_order):
+        (rows, columns), size = as_matrix(recipe.shape), recipe.size
+        for start, stop in row_ranges(0, rows, columns, _JOB_ELEMENTS) if size else ():
+            piece, last = _Rows(recipe, start, stop), jobs[-1]
+            low, high = size * start // rows, size * stop // rows
+            spans = tuple(range(offset + low, offset + high) for offset in offsets)
+            joined = range(last.spans[0].start, spans[0].stop)
+            if len(spans) == len(last.spans) == 1 and len(joined) <= _JOB_BYTES:
+                jobs[-1] = _Job((*last.contents, piece), (joined,))
+            else:
+                jobs.append(_Job((piece,), spans))
+    return jobs
+
+
+def _tensors(shard: Shard, each_alone: bool) -> Iterator[tuple[Recipe, Sequence[int]]]:
+    """Each recipe, with the offsets of all the neighbours that differ from it only in name."""
+
+    def key(item: tuple[int, Recipe]) -> Recipe:
+        return item[1] if each_alone else replace(item[1], name="")
+
+    for _, alike in itertools.groupby(shard.tensors, key):
+        offsets, recipes = zip(*alike, strict=True)
+        yield recipes[0], offsets
+
+
+def _with_kept(shard: Shard, job: _Job, kept: Kept) -> _Job:
+    crcs = {kept(shard, span) for span in job.spans}
+    return replace(job, kept_crc=crcs.pop()) if len(crcs) == 1 else job
+
+
+def _source_ranges(jobs: Iterable[_Job]) -> dict[Store, list[ByteRange]]:
+    """The bytes that the jobs will read from each store, in order."""
+    contents = (content for job in jobs if job.kept_crc is None for content in job.contents)
+    pieces = (content for content in contents if isinstance(content, _Rows))
+    ranges: dict[Store, list[ByteRange]] = {}
+    for recipe, own in itertools.groupby(pieces, lambda piece: piece.recipe):
+        needed = list(own)
+        for store, tensor in reversed(recipe.inputs):  # scales and factors are read first
+            for extent in tensor.extents:
+                size = math.prod(extent.shape) * DTYPE_BITS[tensor.dtype] // 8
+                shares = [(0, size)]
+                if tensor is recipe.source and extent.shape == recipe.shape:
+                    rows = as_matrix(extent.shape)[0]
+                    shares = [(size * p.start // rows, size * p.stop // rows) for p in needed]
+                found = [(extent.file, extent.offset + low, high - low) for low, high in shares]
+                ranges.setdefault(store, []).extend(found)
+    return ranges

@@ -3,7 +3,7 @@
 import logging
 from dataclasses import asdict
 
-from draftdock.converter.output.execution import ConversionJob, ConversionOutcome
+from draftdock.converter.output.job import ConversionJob, ConversionOutcome
 from draftdock.converter.plan import Plan
 from draftdock.converter.source import Source
 from draftdock.converter.transforms.padding import is_new
@@ -47,6 +47,7 @@ def conversion_report(
         "changes": [asdict(change) for change in plan.changes],
         "shards_written": outcome.written,
         "shards_resumed": outcome.resumed,
+        **outcome.data,
     }
     if planned:
         summary.append("files")

@@ -7,10 +7,9 @@ the source in the page cache, and medians are compared. Checkpoints are removed 
 """
 
 import argparse
-import shutil
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -26,7 +25,7 @@ from tests.support.checkpoints import (
     write_shard,
 )
 
-DRAFTDOCK = str(Path(sys.executable).with_name("draftdock"))
+DRAFTDOCK = (sys.executable, "-m", "draftdock")
 ONE_B = llama3("1b", tie_word_embeddings=True)
 LOAD_AND_SAVE = """
 import os, sys, torch, transformers
@@ -55,8 +54,17 @@ def at_most(case: str, measured: str, value: float, limit: float) -> Row:
     return Row(case, measured, value, f"at most {limit:.4g}", value <= limit)
 
 
-def convert(source: Path, output: Path, *flags: object) -> list[object]:
-    return [DRAFTDOCK, "convert", "--checkpoint_path", source, "--output_path", output, *flags]
+def convert(source: object, output: object, *flags: object) -> list[object]:
+    return [*DRAFTDOCK, "convert", "--checkpoint_path", source, "--output_path", output, *flags]
+
+
+def print_rows(rows: Iterable[Row]) -> None:
+    """Print a Markdown table, each row as soon as it is measured."""
+    print("| Case | Result | Target | Measured |\n|---|---|---|---|")
+    for row in rows:
+        target = f"{row.target}: {'met' if row.met else '**missed**'}"
+        value = f"{row.value:.2f}" if row.value < 10 else f"{row.value:.0f}"
+        print(f"| {row.case} | {value} | {target} | {row.measured} |", flush=True)
 
 
 def seconds(sample: Sample) -> str:
@@ -77,7 +85,7 @@ def speed(root: Path, runs: int, dtype: str, settings: dict[str, object]) -> Ite
     }
     cp, ours, theirs = interleaved(commands, runs, output).values()
     BARS[dtype] = {"cp": cp.seconds, "draftdock": ours.seconds, "transformers": theirs.seconds}
-    limit = 1.25 if dtype == "BF16" else 1.6
+    limit = {"BF16": 1.0, "F16": 1.25, "F32": 1.4}[dtype]
     yield at_most(
         f"{dtype}, times cp", f"{seconds(ours)} / {seconds(cp)}", ours.seconds / cp.seconds, limit
     )
@@ -89,22 +97,24 @@ def speed(root: Path, runs: int, dtype: str, settings: dict[str, object]) -> Ite
     yield at_most(f"{dtype}, peak MiB with Llama 3's tokenizer", "", ours.peak_mib, 300)
 
 
-def memory(root: Path, runs: int) -> Iterator[Row]:
-    """With a tiny tokenizer, so that the figures are the engine's."""
-    source, adapter, output = (
-        make_checkpoint(root / "source", ONE_B),
-        root / "lora",
-        root / "output",
-    )
-    adapter.mkdir()
+def make_adapter(folder: Path, settings: dict[str, object]) -> Path:
+    """A rank-64 LoRA on every projection."""
+    folder.mkdir()
     shapes = {}
-    for name, shape in tensor_shapes(ONE_B).items():
+    for name, shape in tensor_shapes(settings).items():
         if "_proj" in name:
             module = "base_model.model." + name.removesuffix(".weight")
             shapes[f"{module}.lora_A.weight"] = (64, shape[1])
             shapes[f"{module}.lora_B.weight"] = (shape[0], 64)
-    write_shard(adapter / "adapter_model.safetensors", shapes, "F32")
-    write_json(adapter / "adapter_config.json", {"peft_type": "LORA", "r": 64, "lora_alpha": 16})
+    write_shard(folder / "adapter_model.safetensors", dict(sorted(shapes.items())), "F32")
+    write_json(folder / "adapter_config.json", {"peft_type": "LORA", "r": 64, "lora_alpha": 16})
+    return folder
+
+
+def memory(root: Path, runs: int) -> Iterator[Row]:
+    """With a tiny tokenizer, so that the figures are the engine's."""
+    source, output = make_checkpoint(root / "source", ONE_B), root / "output"
+    adapter = make_adapter(root / "lora", ONE_B)
     commands = {
         "safetensors": convert(source, output),
         "safetensors with a rank-64 LoRA": convert(source, output, "--adapter_path", adapter),
@@ -152,9 +162,9 @@ def headers(root: Path, runs: int) -> Iterator[Row]:
     ]
     contests = {
         "--dry_run, 405B against 8B": [convert(s, root / "output", "--dry_run") for s in sources],
-        "inspect, 405B against 8B": [[DRAFTDOCK, "inspect", source] for source in sources],
+        "inspect, 405B against 8B": [[*DRAFTDOCK, "inspect", source] for source in sources],
         "--help against importing click": [
-            [DRAFTDOCK, "--help"],
+            [*DRAFTDOCK, "--help"],
             [sys.executable, "-c", "import click"],
         ],
     }
@@ -173,6 +183,13 @@ SUITES = {
     "headers": headers,
 }
 
+
+def rows(options: argparse.Namespace) -> Iterator[Row]:
+    for suite in options.only.split(","):
+        with tempfile.TemporaryDirectory(dir=options.folder) as folder:
+            yield from SUITES[suite](Path(folder), options.runs)
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=5)
@@ -180,15 +197,6 @@ if __name__ == "__main__":
     parser.add_argument("--folder", help="on the disk to measure; the default is the temporary one")
     parser.add_argument("--chart", type=Path, help="write the times as an SVG bar chart")
     options = parser.parse_args()
-    print("| Case | Result | Target | Medians (range) |\n|---|---|---|---|")
-    for suite in options.only.split(","):
-        folder = Path(tempfile.mkdtemp(dir=options.folder))
-        try:
-            for row in SUITES[suite](folder, options.runs):
-                target = f"{row.target}: {'met' if row.met else '**missed**'}"
-                value = f"{row.value:.2f}" if row.value < 10 else f"{row.value:.0f}"
-                print(f"| {row.case} | {value} | {target} | {row.measured} |", flush=True)
-        finally:
-            shutil.rmtree(folder)
+    print_rows(rows(options))
     if options.chart:
         options.chart.write_text(bar_chart("Seconds for a 2.5 GB source, sync included", BARS))

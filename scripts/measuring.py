@@ -30,25 +30,32 @@ class Sample:
     peak_mib: float  # the median
 
 
+def measure(command: Sequence[object]) -> tuple[float, float]:
+    """A process's seconds and peak MiB. Exits if it fails."""
+    # An installed package has its bytecode; an editable one gets it in its first run.
+    environment = {k: v for k, v in os.environ.items() if k != "PYTHONDONTWRITEBYTECODE"}
+    launch = [sys.executable, "-S", "-c", _LAUNCHER, *map(str, command)]
+    done = subprocess.run(launch, capture_output=True, text=True, env=environment)
+    if done.returncode:
+        sys.exit(f"{launch[4:]} exited with {done.returncode}:\n{done.stderr}")
+    seconds, peak = map(float, done.stdout.split())
+    return seconds, peak
+
+
 def interleaved(
     commands: Mapping[str, Sequence[object]], runs: int, output: Path | None = None
 ) -> dict[str, Sample]:
     """After one round that warms the caches. `output` is removed between runs, untimed."""
-    results: dict[str, list[list[float]]] = {label: [] for label in commands}
+    results: dict[str, list[tuple[float, float]]] = {label: [] for label in commands}
     labels = list(commands)
-    # An installed package has its bytecode; an editable one gets it in the first round.
-    environment = {k: v for k, v in os.environ.items() if k != "PYTHONDONTWRITEBYTECODE"}
     for turn in range(runs + 1):
         first = turn % len(labels)  # so that nobody always follows the same rival
         for label in labels[first:] + labels[:first]:
             if output:
                 shutil.rmtree(output, ignore_errors=True)
                 os.sync()
-            command = [sys.executable, "-S", "-c", _LAUNCHER, *map(str, commands[label])]
-            done = subprocess.run(command, capture_output=True, text=True, env=environment)
-            if done.returncode:
-                sys.exit(f"{label} exited with {done.returncode}:\n{done.stderr}")
-            results[label] += [list(map(float, done.stdout.split()))] if turn else []
+            sample = measure(commands[label])
+            results[label] += [sample] if turn else []
     samples = {}
     for label, pairs in results.items():
         times, peaks = zip(*pairs, strict=True)

@@ -1,12 +1,15 @@
 """Making a finished job the output, so that the folder is old, new or unloadable: never a mix."""
 
+import contextlib
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
-from draftdock.converter.output.existing import WORK, earlier_output
+from draftdock.converter.output.existing import earlier_output
 from draftdock.converter.output.staging import PUBLISHING, JobFolder
 from draftdock.converter.plan import Plan
 from draftdock.model.manifest import Manifest, encode_manifest
+from draftdock.publish.claims import WORK
 from draftdock.publish.steps import WRITTEN_LAST
 from draftdock.system.files import sync_folder
 from draftdock.weights.filenames import INDEX, MANIFEST
@@ -14,11 +17,24 @@ from draftdock.weights.filenames import INDEX, MANIFEST
 _LAST = (MANIFEST, *WRITTEN_LAST)
 
 
-def publish(staged: JobFolder, plan: Plan, manifest: Manifest, output: Path) -> None:
-    """Add the side files and the manifest to the finished shards, and make them the output."""
+@contextlib.contextmanager
+def completed(staged: JobFolder, plan: Plan, manifest: Manifest) -> Iterator[None]:
+    """Add the side files and the manifest to the shards. If the block fails, they go again."""
     contents = {**plan.side_files, MANIFEST: encode_manifest(manifest)}
-    for name in _in_order(list(contents)):
-        staged.add(name, contents[name])
+    names = _in_order(list(contents))
+    try:
+        for name in names:
+            staged.add(name, contents[name])
+        yield
+    except BaseException:
+        for name in reversed(names):
+            with contextlib.suppress(OSError):
+                (staged.files / name).unlink()
+        raise
+
+
+def publish(staged: JobFolder, output: Path) -> None:
+    """Make a job's completed files the output."""
     sync_folder(staged.files)
     work = staged.folder.parent
     if work == output / WORK:

@@ -2,7 +2,7 @@
 
     WORK/claim.*            the runs at work
     WORK/JOB/files/         finished files; this folder becomes the output
-    WORK/JOB/SHARD.json     a finished shard's checksum
+    WORK/JOB/SHARD.json     a finished shard's checksum, and those of the source's ranges
     WORK/JOB/SHARD.*.tmp    a shard in progress
     WORK/publishing/        a complete output on its way into an existing folder
 
@@ -13,18 +13,19 @@ import contextlib
 import json
 import os
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from draftdock.converter.output.claims import is_claim
 from draftdock.converter.output.disk import OutputFile
-from draftdock.converter.output.existing import WORK
 from draftdock.converter.plan import Shard
+from draftdock.converter.source_checksums import ReadRange, decode_reads
 from draftdock.converter.stream import Sink
+from draftdock.publish.claims import WORK, is_claim
 from draftdock.storage import checksum
 from draftdock.storage.local import LocalStore
 from draftdock.system.jsonfile import dump_json
+from draftdock.weights.values import Array
 
 RECORD_VERSION = 1
 PUBLISHING = "publishing"
@@ -69,6 +70,10 @@ class JobFolder:
             return None
         return crc if checksum.file_crc32c(LocalStore(str(self.files)), shard.name) == crc else None
 
+    def reads(self, shard: Shard) -> list[ReadRange]:
+        """The ranges of the source that a finished shard came from, where they were noted."""
+        return decode_reads(self._record(shard).read_bytes())
+
     def clear(self, shard: Shard) -> None:
         """Remove every trace of a shard."""
         for path in (self._record(shard), *self.folder.glob(f"{shard.name}.*.tmp")):
@@ -90,10 +95,10 @@ class JobFolder:
         file.write(content, 0)
         self.keep(file, name)
 
-    def record(self, shard: Shard, crc32c: str) -> None:
+    def record(self, shard: Shard, crc32c: str, reads: Sequence[ReadRange]) -> None:
         """Note a finished shard. Not synced: a lost or torn record only costs its shard's work."""
         mtime = (self.files / shard.name).stat().st_mtime_ns
-        record = {"version": RECORD_VERSION, "crc32c": crc32c, "mtime_ns": mtime}
+        record = {"version": RECORD_VERSION, "crc32c": crc32c, "mtime_ns": mtime, "reads": reads}
         self._record(shard).write_bytes(dump_json(record))
 
     @contextlib.contextmanager
@@ -119,12 +124,17 @@ class JobFolder:
 class StagedShard(Sink):
     """The sink that writes a shard. `confirm` must pass before the shard counts as finished."""
 
-    def __init__(self, staged: JobFolder, shard: Shard, confirm: Callable[[], None]) -> None:
+    def __init__(self, staged: JobFolder, confirm: Callable[[], None], shard: Shard) -> None:
         self._staged, self._shard, self._confirm = staged, shard, confirm
         self._file = staged.create(shard.name, shard.size)
-        self.write, self.written = self._file.write, self._file.written  # type: ignore[method-assign]
 
-    def finish(self, crc32c: str) -> None:
+    def write(self, span: range, offset: int, data: bytes | Array) -> None:
+        self._file.write(data, offset)
+
+    def written(self, span: range) -> None:
+        self._file.written(span.start, len(span))
+
+    def finish(self, crc32c: str, reads: Sequence[ReadRange]) -> None:
         self._confirm()
         self._staged.keep(self._file, self._shard.name)
-        self._staged.record(self._shard, crc32c)
+        self._staged.record(self._shard, crc32c, reads)

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import draftdock
-from draftdock.converter.output import claims
+from draftdock.publish import claims
 from draftdock.storage.base import FileInfo
 from tests.support.checkpoints import folder_bytes
 from tests.support.uploads import OnShare

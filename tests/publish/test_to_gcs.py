@@ -8,7 +8,6 @@ import threading
 
 import pytest
 
-from draftdock.publish import to_gcs
 from tests.support.checkpoints import INDEX, folder_bytes
 from tests.support.loopback import refusing
 from tests.support.uploads import make_draft
@@ -28,13 +27,11 @@ def draft(tmp_path):
 
 
 @pytest.fixture(params=["one request", "resumable"])
-def either_size(request, tmp_path, monkeypatch):
-    """A draft whose shards go in one request each, or in several chunks."""
+def either_size(request, tmp_path, gcs, small_parts):
+    """A draft whose shards go in one request each, or in several chunks of one stream."""
     if request.param == "one request":
         return make_draft(tmp_path / "draft")
-    monkeypatch.setattr("google.cloud.storage.blob._MAX_MULTIPART_SIZE", CHUNK)
-    monkeypatch.setattr(to_gcs, "CHUNK_BYTES", CHUNK)
-    monkeypatch.setattr(to_gcs, "_CHUNK_RETRY", to_gcs._CHUNK_RETRY.with_delay(0.001, 0.001))
+    gcs.settings["storageClass"] = "NEARLINE"
     draft = make_draft(tmp_path / "draft", hidden=256)
     assert (draft / SHARD).stat().st_size > 2 * CHUNK
     return draft
@@ -53,6 +50,8 @@ def test_it_ends_with_the_source_and_the_next_command(draft, cli, gcs):
     assert source == f"source: {ADDRESS}"
     assert following.startswith("next: draftdock bundle set-checkpoint")
     assert f"--source {ADDRESS} " in following
+    assert "--model MODEL_NAME " in following
+    assert "the draft or the target" in result.out
     assert "Uploading" in result.err
 
 
@@ -60,7 +59,8 @@ def test_the_server_sees_the_gates_leave_first_and_arrive_last(draft, send, gcs,
     send(make_draft(tmp_path / "old", seed=1))
     gcs.calls.clear()
     send(draft, "--force")
-    changes = [(call.kind, call.file) for call in gcs.calls if call.kind in ("delete", "write")]
+    lasting = [call for call in gcs.calls if not call.temporary]
+    changes = [(call.kind, call.file) for call in lasting if call.kind in ("delete", "write")]
     assert changes[:2] == [("delete", INDEX), ("delete", "config.json")]
     assert changes[-2:] == [("write", "config.json"), ("write", INDEX)]
     gcs.calls.clear()
@@ -85,7 +85,9 @@ def test_a_fault_is_survived_and_no_bad_object_ever_exists(either_size, send, gc
     files, bad = folder_bytes(either_size), []
     chunks = -(-len(files[SHARD]) // CHUNK)
     left = gcs.fail("write", SHARD, *[None] * (chunks - 1 if when == "last" else 0), fault, fault)
-    gcs.after = lambda call: bad.extend(gcs.contents("draft/v1").items() - files.items())
+    gcs.after = lambda call: bad.extend(
+        gcs.contents("draft/v1", work=False).items() - files.items()
+    )
     result = send(either_size)
     assert result.exit_code == 0, result.out
     assert (gcs.contents("draft/v1") == files, bad) == (True, [])
@@ -146,8 +148,7 @@ def test_an_object_stored_with_another_checksum_is_removed(draft, send, gcs):
 @pytest.mark.parametrize(
     ("status", "code"), [(401, "CKP068"), (403, "CKP067"), (400, "UPL007"), (503, "CKP061")]
 )
-def test_a_lasting_refusal_is_one_message(either_size, send, gcs, monkeypatch, status, code):
-    monkeypatch.setattr(to_gcs, "_CHUNK_RETRY", to_gcs._CHUNK_RETRY.with_timeout(0.01))
+def test_a_lasting_refusal_is_one_message(either_size, send, gcs, status, code):
     gcs.fault = lambda call: status if call.kind in ("start", "write") else None
     result = send(either_size)
     assert (result.exit_code, [f["code"] for f in result.json["findings"]]) == (2, [code])

@@ -5,9 +5,11 @@ import shlex
 import shutil
 
 import pytest
+from huggingface_hub.utils._shared_blobs import shared_blob_path
 
 from draftdock.findings.finding import DraftdockError
 from draftdock.publish.destination import Destination
+from draftdock.publish.destinations import open_destination
 from draftdock.publish.to_folder import FolderDestination
 from draftdock.publish.to_gcs import GcsDestination
 from draftdock.publish.upload import upload
@@ -129,7 +131,12 @@ def test_no_state_on_the_way_passes_inspect(place, send, cli, tmp_path, monkeypa
     draft, states = make_draft(tmp_path / "new", shards=new), []
 
     def recording(change):
-        return lambda *arguments: (change(*arguments), states.append(place.contents()))[0]
+        def record(*arguments):
+            result = change(*arguments)
+            states.append({n: data for n, data in place.contents().items() if n[0] != "."})
+            return result
+
+        return record
 
     for kind in (FolderDestination, GcsDestination):
         monkeypatch.setattr(kind, "create", recording(kind.create))
@@ -268,7 +275,7 @@ def test_a_link_cannot_carry_a_private_file(draft, share, send, tmp_path, name, 
     assert name not in share.contents()
 
 
-@pytest.mark.parametrize("layout", ["hub cache", "same names"])
+@pytest.mark.parametrize("layout", ["hub cache", "shared blobs", "same names"])
 def test_a_folder_of_honest_links_is_copied(draft, share, send, tmp_path, layout):
     (draft / "LICENSE").write_text("Terms")
     snapshot, blobs = tmp_path / "repo/snapshots/abc", tmp_path / "repo/blobs"
@@ -276,7 +283,11 @@ def test_a_folder_of_honest_links_is_copied(draft, share, send, tmp_path, layout
     blobs.mkdir()
     for path in draft.iterdir():
         blob = shutil.copy(path, blobs / hashlib.sha1(path.read_bytes()).hexdigest())
-        (snapshot / path.name).symlink_to(blob if layout == "hub cache" else path)
+        if layout == "shared blobs":
+            shared = shared_blob_path(tmp_path, hashlib.sha256(path.read_bytes()).hexdigest())
+            shared.parent.mkdir(parents=True, exist_ok=True)
+            blob.symlink_to(blob.rename(shared))
+        (snapshot / path.name).symlink_to(path if layout == "same names" else blob)
     assert sent(send(snapshot, share))
     assert share.contents() == folder_bytes(draft)
     assert not any(path.is_symlink() for path in share.folder.iterdir())
@@ -341,3 +352,26 @@ def test_the_hint_after_an_edit_keeps_the_edit(draft, share, send, cli, tmp_path
     assert cli(*words).exit_code == 0
     assert sent(send(words[-1], share))
     assert b"777" in share.contents()["config.json"]
+
+
+def test_a_second_upload_is_turned_away_even_with_force(draft, place, tmp_path, monkeypatch):
+    other, real = make_draft(tmp_path / "other", seed=1), Destination.send
+    monkeypatch.setattr("draftdock.publish.objects._ObjectClaims.slowness", 1)
+
+    def intrude(self, source, file, meter):
+        if file.name == INDEX:
+            with pytest.raises(DraftdockError, match="Another run is writing"):
+                upload(other, place.address, force=True)
+        return real(self, source, file, meter)
+
+    monkeypatch.setattr(Destination, "send", intrude)
+    assert upload(draft, place.address).verdict == "pass"
+    assert place.contents() == folder_bytes(draft)
+
+
+def test_a_small_file_is_created_only_if_it_is_absent(place):
+    destination = open_destination(place.address)
+    destination.create_from_bytes("record.json", b"first")
+    with pytest.raises(DraftdockError, match="UPL006"):
+        destination.create_from_bytes("record.json", b"other")
+    assert place.contents() == {"record.json": b"first"}

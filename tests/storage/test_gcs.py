@@ -9,6 +9,7 @@ from google.oauth2.credentials import Credentials
 from draftdock.findings.finding import DraftdockError
 from draftdock.storage import open_store
 from tests.support.loopback import refusing, serving
+from tests.support.uploads import crc32c
 
 pytest_plugins = ["tests.support.gcs"]
 
@@ -121,13 +122,17 @@ def test_an_unreachable_service_is_said_to_be(monkeypatch):
     assert (finding.code, "unreachable: Connection refused" in finding.message) == ("CKP061", True)
 
 
-def test_missing_credentials_say_how_to_sign_in(gcs, sign_in, monkeypatch):
+def test_without_credentials_a_public_bucket_is_read_and_another_says_how_to_sign_in(
+    gcs, sign_in, monkeypatch
+):
     def find_none(scopes):
         raise DefaultCredentialsError('File {"private_key": "secret"} was not found.')
 
     sign_in(find_none)
+    assert open_store(ADDRESS).read("config.json", 0, 14) == b'{"version": 1}'
+    gcs.public = False
     finding = refusal()
-    assert (finding.code, gcs.calls) == ("CKP068", [])
+    assert (finding.code, "No Google Cloud credentials" in finding.message) == ("CKP068", True)
     assert "gcloud auth application-default login" in finding.hint
     monkeypatch.setenv("GOOGLE_APPLICATION_CREDENTIALS", '{"private_key": "secret"}')
     assert "names no file" in refusal().message
@@ -168,3 +173,12 @@ def test_a_compressed_object_is_not_misread(gcs):
 def test_a_portals_page_is_not_a_listing(gcs, body):
     gcs.rewrite = lambda *reply: (200, {}, body)
     assert refusal().code == "CKP069"
+
+
+def test_a_listing_has_the_checksums_and_names_no_project_to_bill_unasked(gcs, monkeypatch):
+    monkeypatch.setenv("DRAFTDOCK_BILLING_PROJECT", "acme")
+    queries, handle = [], gcs.handle
+    gcs.handle = lambda *request: queries.append(request[2]) or handle(*request)
+    store = open_store(ADDRESS)
+    assert store.files["config.json"].crc32c == crc32c(store.read("config.json", 0, 14))
+    assert {"userProject" in query for query in queries} == {False}

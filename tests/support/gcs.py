@@ -1,27 +1,30 @@
-"""gcp-storage-emulator behind a proxy that adds generation checks, faults and a request log.
+"""A stand-in for GCS on loopback, with faults, a request log and a link of limited speed.
 
 In a test module: `pytest_plugins = ["tests.support.gcs"]`. The bucket is gs://models.
 """
 
 import contextlib
-import http.client
 import json
-import logging
 import re
 import threading
+import time
 from pathlib import Path
 from typing import NamedTuple
-from urllib.parse import parse_qsl, quote, unquote, urlsplit
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 import pytest
 
+from tests.support.gcs_service import BUCKET, CHUNK_MULTIPLE, Refusal, Service
 from tests.support.loopback import serving
 
-BUCKET = "models"
+__all__ = ["BUCKET", "Gcs", "Link", "gcs", "running_gcs", "small_parts"]
+
+WORK = ".draftdock-work"
+_STEP = 128 << 10
 
 
 class Call(NamedTuple):
-    kind: str  # list, stat, read, start, write, delete, policy or other
+    kind: str  # list, stat, read, start, write, compose, patch, delete, policy or other
     name: str  # the object, or ""
     size: int  # of the request's body
 
@@ -29,20 +32,44 @@ class Call(NamedTuple):
     def file(self):
         return self.name.rpartition("/")[2]
 
+    @property
+    def temporary(self):
+        return f"/{WORK}/" in self.name
 
-class Gcs:
-    """`fault(call)` may return an HTTP status, "drop", "lose" (the reply) or "corrupt"."""
 
-    url = ""
+class Link:
+    """One direction of a network: bytes a second for each connection, and for all together."""
 
-    def __init__(self, port):
-        self.port = port
+    def __init__(self, each, total):
+        self._each, self._total, self._free_at = each, total, 0.0
+        self._lock = threading.Lock()
+
+    def carry(self, size):
+        """Yield the offset of each step of a body when its turn has come."""
+        began = time.monotonic()
+        for offset in range(0, size, _STEP):
+            step = min(_STEP, size - offset)
+            with self._lock:
+                turn = self._free_at = max(self._free_at, time.monotonic()) + step / self._total
+            time.sleep(max(0, max(turn, began + (offset + step) / self._each) - time.monotonic()))
+            yield offset
+
+
+class Gcs(Service):
+    """`fault(call)` may return an HTTP status or one of these:
+
+    "drop" the connection; "lose" the reply; "stall" until the server stops; "corrupt" the body;
+    keep only "part" of a resumable chunk; "expire" a resumable session.
+    """
+
+    def __init__(self):
+        super().__init__()
         self.calls = []
         self.served = 0  # bytes of objects
+        self.latency, self.up, self.down = 0, None, None  # seconds, and two Links
         self.fault = lambda call: None
         self.after = lambda call: None  # runs once a call has taken effect, before its reply
         self.rewrite = lambda call, status, headers, body: (status, headers, body)
-        self._sessions = {}
         self._lock = threading.RLock()
 
     def fail(self, kind, file, *faults):
@@ -54,18 +81,12 @@ class Gcs:
         return left
 
     def files(self, kind):
-        return [call.file for call in self.calls if call.kind == kind]
-
-    def direct(self, method, path, body=None, headers=None):
-        """Ask the emulator itself."""
-        with contextlib.closing(http.client.HTTPConnection("127.0.0.1", self.port)) as connection:
-            connection.request(method, path, body, headers or {})
-            reply = connection.getresponse()
-            return reply.status, dict(reply.getheaders()), reply.read()
+        """The files that calls of this kind named, temporary objects aside."""
+        return [call.file for call in self.calls if call.kind == kind and not call.temporary]
 
     def put(self, name, data):
-        path = f"/upload/storage/v1/b/{BUCKET}/o?uploadType=media&name={quote(name, safe='')}"
-        assert self.direct("POST", path, data)[0] == 200
+        with self._lock:
+            self.store(name, [data])
 
     def put_folder(self, prefix, folder):
         for path in Path(folder).rglob("*"):
@@ -74,110 +95,122 @@ class Gcs:
         return f"gs://{BUCKET}/{prefix}"
 
     def delete(self, name):
-        assert self.direct("DELETE", _object_path(name))[0] < 300
+        with self._lock:
+            del self.objects[name]
 
-    def contents(self, prefix):
-        listing = self.direct("GET", f"/storage/v1/b/{BUCKET}/o?prefix={quote(prefix)}/")[2]
-        return {
-            item["name"].removeprefix(f"{prefix}/"): self.direct(
-                "GET", f"{_object_path(item['name'])}?alt=media"
-            )[2]
-            for item in json.loads(listing)["items"]
-        }
+    def contents(self, prefix, *, work=True):
+        """Every object under a prefix; without `work`, only those that are not temporary."""
+        with self._lock:
+            return {
+                name.removeprefix(f"{prefix}/"): found.read()
+                for name, found in self.objects.items()
+                if name.startswith(f"{prefix}/") and (work or f"/{WORK}/" not in name)
+            }
 
     def set_policy(self, *bindings):
-        body, headers = json.dumps({"bindings": bindings}), {"Content-Type": "application/json"}
-        assert self.direct("PUT", f"/storage/v1/b/{BUCKET}/iam", body, headers)[0] == 200
+        self.bindings = list(bindings)
 
     def answer(self, request):
-        if len(request.body) < int(request.headers.get("Content-Length", 0)):
+        body = _whole_body(request)
+        if body is None:
             return request.drop()  # the client was killed
-        query = dict(parse_qsl(urlsplit(request.path).query))
-        call = self._classify(request, query)
+        address = urlsplit(request.path)
+        query = dict(parse_qsl(address.query))
+        call = self._classify(request.command, address.path, query, body)
         self.calls.append(call)
+        for _ in self.up.carry(len(body)) if self.up else ():
+            pass
+        time.sleep(self.latency)
         fault = self.fault(call)
-        if fault == "drop":
+        if fault == "stall":
+            request.server.closing.wait()
+        if fault in ("drop", "stall"):
             return request.drop()
         if isinstance(fault, int):
-            return request.reply(*_error(fault))
-        body = request.body
-        if fault == "corrupt":  # the end of a multipart body is its boundary
-            body = body[:-64] + bytes([body[-64] ^ 1]) + body[-63:]
+            return request.reply(*_error(fault, f"Injected {fault}"))
         with self._lock:
-            if status := self._unmet(call, query):
-                return request.reply(*_error(status))
-            headers = {**request.headers, "Content-Length": len(body)}
-            status, headers, body = self.direct(request.command, request.path, body, headers)
-            if "Location" in headers:
-                session = dict(parse_qsl(urlsplit(headers["Location"]).query))["upload_id"]
-                self._sessions[session] = call.name
+            try:
+                status, headers, reply = self._handle(request, address.path, query, body, fault)
+            except Refusal as refusal:
+                return request.reply(*_error(refusal.status, refusal.message))
+            if not isinstance(reply, bytes):
+                headers, reply = {"Content-Type": "application/json"}, json.dumps(reply).encode()
             self.after(call)
+            self.served += len(reply) if call.kind == "read" and fault != "lose" else 0
         if fault == "lose":
             return request.drop()
-        self.served += len(body) if call.kind == "read" else 0
-        del headers["Content-Length"]
-        status, headers, body = self.rewrite(call, status, headers, body)
-        return request.reply(status, body, headers)
-
-    def _classify(self, request, query):
-        path, size = urlsplit(request.path).path, len(request.body)
-        if "upload_id" in query:
-            return Call("write", self._sessions[query["upload_id"]], size)
-        if path.startswith("/upload/"):
-            name = json.loads(re.search(rb'"name": ("[^"]*")', request.body)[1])
-            return Call("start" if query["uploadType"] == "resumable" else "write", name, size)
-        if name := unquote(path.partition("/o/")[2]):
-            reading = "read" if query.get("alt") == "media" else "stat"
-            return Call({"GET": reading, "DELETE": "delete"}[request.command], name, size)
-        kinds = {("GET", "o"): "list", ("GET", "iam"): "policy", ("PUT", "iam"): "set_policy"}
-        return Call(kinds.get((request.command, path.rpartition("/")[2]), "other"), "", size)
-
-    def _unmet(self, call, query):
-        """The status with which GCS refuses a stale generation. The emulator ignores them."""
-        for key, refusal in (("generation", 404), ("ifGenerationMatch", 412)):
-            if key in query:
-                status, _, body = self.direct("GET", _object_path(call.name))
-                if query[key] != (json.loads(body)["generation"] if status == 200 else "0"):
-                    return 404 if status == 404 and call.kind == "delete" else refusal
+        status, headers, reply = self.rewrite(call, status, headers, reply)
+        if not self.down:
+            return request.reply(status, reply, headers)
+        request.start(status, headers, len(reply))
+        for offset in self.down.carry(len(reply)):
+            request.wfile.write(memoryview(reply)[offset : offset + _STEP])
         return None
 
+    def _handle(self, request, path, query, body, fault):
+        session = self.sessions.get(query.get("upload_id"))
+        if fault == "corrupt" and len(body) >= 64:  # the end of a multipart body is its boundary
+            body = body[:-64] + bytes([body[-64] ^ 1]) + body[-63:]
+        if fault == "expire" and session:
+            session.failed = True
+        if fault == "part" and session and len(body) > CHUNK_MULTIPLE:
+            session.pieces.append(body[:CHUNK_MULTIPLE])
+            return self.incomplete(session, request.headers)
+        return self.handle(request.command, path, query, request.headers, body)
 
-def _object_path(name):
-    return f"/storage/v1/b/{BUCKET}/o/{quote(name, safe='')}"
+    def _classify(self, method, path, query, body):
+        if "upload_id" in query:
+            return Call("write", self.sessions[query["upload_id"]].fields["name"], len(body))
+        if path.startswith("/upload/"):
+            name = json.loads(re.search(rb'"name": ?("[^"]*")', body)[1])
+            return Call("start" if query["uploadType"] == "resumable" else "write", name, len(body))
+        if name := unquote(path.partition("/o/")[2].removesuffix("/compose")):
+            reading = "read" if query.get("alt") == "media" else "stat"
+            kinds = {"GET": reading, "DELETE": "delete", "POST": "compose", "PATCH": "patch"}
+            return Call(kinds[method], name, len(body))
+        kinds = {("GET", "o"): "list", ("GET", "iam"): "policy", ("PUT", "iam"): "set_policy"}
+        return Call(kinds.get((method, path.rpartition("/")[2]), "other"), "", len(body))
 
 
-def _error(status):
-    body = json.dumps({"error": {"code": status, "message": f"Injected {status}"}})
+def _whole_body(request):
+    if request.headers.get("Transfer-Encoding") != "chunked":
+        whole = len(request.body) == int(request.headers.get("Content-Length", 0))
+        return request.body if whole else None
+    chunks = []
+    while size := int(request.rfile.readline(), 16):
+        chunks.append(request.rfile.read(size + 2)[:-2])
+    request.rfile.readline()
+    return b"".join(chunks)
+
+
+def _error(status, message):
+    body = json.dumps({"error": {"code": status, "message": message}})
     return status, body.encode(), {"Content-Type": "application/json"}
 
 
 @contextlib.contextmanager
 def running_gcs():
     """An empty bucket. Point STORAGE_EMULATOR_HOST at the result's `url`."""
-    from functools import partial
-    from http.server import HTTPServer
-
-    from gcp_storage_emulator.handlers.buckets import create_bucket
-    from gcp_storage_emulator.server import RequestHandler
-    from gcp_storage_emulator.storage import Storage
-
-    logging.getLogger("gcp_storage_emulator").setLevel(logging.CRITICAL)
-    storage = Storage(use_memory_fs=True)
-    create_bucket(BUCKET, storage)
-    # The emulator's own launcher cannot report a port that the system chose.
-    with HTTPServer(("127.0.0.1", 0), partial(RequestHandler, storage)) as emulator:
-        threading.Thread(target=emulator.serve_forever, args=(0.01,), daemon=True).start()
-        proxy = Gcs(emulator.server_port)
-        try:
-            with serving(proxy.answer) as proxy.url:
-                yield proxy
-        finally:
-            emulator.shutdown()
+    server = Gcs()
+    with serving(server.answer) as server.url:
+        yield server
 
 
 @pytest.fixture
 def gcs(monkeypatch):
-    monkeypatch.setattr("draftdock.net.retry.pause", lambda seconds: None)
+    """Pauses between retries take no time, but the server's clock counts them."""
     with running_gcs() as server:
+
+        def pause(seconds):
+            server.skipped_seconds += seconds
+
+        monkeypatch.setattr("draftdock.net.retry.pause", pause)
         monkeypatch.setenv("STORAGE_EMULATOR_HOST", server.url)
         yield server
+
+
+@pytest.fixture
+def small_parts(monkeypatch):
+    """Parts of 256 KiB, the smallest chunk that a resumable upload takes."""
+    monkeypatch.setattr("draftdock.publish.objects.PART_BYTES", CHUNK_MULTIPLE)
+    return CHUNK_MULTIPLE

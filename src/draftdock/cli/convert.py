@@ -37,7 +37,12 @@ def _part(context: Any, parameter: Any, value: str) -> tuple[int, int]:
 
 @click.command("convert", epilog=_EXAMPLES)
 @options.checkpoint("--checkpoint_path", "The source")
-@click.option("--output_path", metavar="DIR", required=True, help="A new or empty folder.")
+@click.option(
+    "--output_path",
+    metavar="DEST",
+    required=True,
+    help="A new or empty folder, or gs://BUCKET/PATH.",
+)
 @options.family("--model", "The source's")
 @click.option("--adapter_path", metavar="PATH", help="A PEFT LoRA adapter to merge.")
 @click.option(
@@ -79,9 +84,14 @@ def _part(context: Any, parameter: Any, value: str) -> tuple[int, int]:
     metavar="I/N",
     default="0/1",
     callback=_part,
-    help="Write share I (from 0) of N to a shared folder. The last to finish publishes.",
+    help="Write share I (from 0) of N to a shared output. The last to finish publishes.",
 )
 @click.option("--force", is_flag=True, help="Replace an earlier output of draftdock.")
+@click.option(
+    "--reader",
+    metavar="SERVICE_ACCOUNT",
+    help="For a bucket: report whether its policy lets this account read.",
+)
 @options.dry_run
 @options.server
 @options.cache_location

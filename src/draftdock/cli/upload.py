@@ -36,9 +36,9 @@ from draftdock.system.progress import Progress
     "--workers",
     metavar="N",
     type=click.IntRange(1, 64),
-    default=8,
+    default=16,
     show_default=True,
-    help="Files sent at once.",
+    help="Files or parts sent at once.",
 )
 @click.option("--force", is_flag=True, help="Replace another checkpoint at the destination.")
 @options.dry_run

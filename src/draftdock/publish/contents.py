@@ -1,7 +1,6 @@
 """Which files make up a checkpoint. Nothing else leaves the machine."""
 
 import os
-import re
 from collections.abc import Collection
 from pathlib import Path
 
@@ -10,6 +9,7 @@ from draftdock.findings.wording import some
 from draftdock.model.checkpoint import Checkpoint
 from draftdock.publish import rules
 from draftdock.storage.base import Store
+from draftdock.storage.local import is_hub_blob
 from draftdock.weights.filenames import CONFIG, LICENCE, TEMPLATE_FOLDER, is_side_file
 
 
@@ -48,5 +48,4 @@ def _foreign_target(store: Store, name: str) -> Path | None:
     """Where a link leads, unless that is a file of the same name or a hub cache's own blob."""
     folder = Path(os.path.realpath(store.location))
     target = Path(os.path.realpath(folder / name))
-    blob = target.parent.name == "blobs" and re.fullmatch(r"[0-9a-f]{40,64}", target.name)
-    return None if blob or target.match(name) else target
+    return None if is_hub_blob(target) or target.match(name) else target

@@ -51,10 +51,11 @@ def with_steps(report: Report, steps: Steps, destination: str, dry_run: bool) ->
 
 def with_source(report: Report, source: str | None) -> Report:
     """The report, ending with the value for the bundle and the command that puts it there."""
-    words = ("bundle", "set-checkpoint", "BUNDLE_FILE", "--model", "DRAFT_NAME")
+    words = ("bundle", "set-checkpoint", "BUNDLE_FILE", "--model", "MODEL_NAME")
     next_command = command(*words, "--source", source or "nfs://ADDRESS", "--in_place")
     closing = (
         *(["This was a dry run: nothing was written."] if report.data["dry_run"] else []),
+        "MODEL_NAME is the draft or the target in the bundle, whichever this checkpoint replaces.",
         *([f"source: {source}"] if source else []),
         f"next: {next_command}",
     )

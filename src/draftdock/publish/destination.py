@@ -2,17 +2,21 @@
 
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import TypeVar
 
 from draftdock.findings.finding import DraftdockError
 from draftdock.publish import rules
 from draftdock.publish.access import Verdict
+from draftdock.publish.claims import ClaimStore
 from draftdock.storage import checksum
 from draftdock.storage.base import Store
+from draftdock.storage.memory import MemoryStore
 from draftdock.system.parallel import Meter
-from draftdock.system.progress import Progress
+from draftdock.system.progress import Progress, no_progress
 
+T = TypeVar("T")
 _TRIES_AFTER_CORRUPTION = 3
 
 _log = logging.getLogger(__name__)
@@ -23,6 +27,7 @@ class StoredFile:
     size: int  # -1 for an entry that can equal no file, such as a link
     version: str
     crc32c: str | None = None  # None where it takes a read to know
+    note: str = field(default="", compare=False)  # what its writer attached, such as a job's id
 
 
 @dataclass(frozen=True)
@@ -37,7 +42,17 @@ class File:
 
 
 class Corrupted(Exception):
-    """The file arrived with another checksum, and was not kept."""
+    """A file did not arrive whole, and was not kept. Sending it again may help."""
+
+
+def again_if_corrupted(send: Callable[[], T], subject: str) -> T:
+    """Call `send` until it raises no `Corrupted`, a few times at most, and return its result."""
+    for _ in range(_TRIES_AFTER_CORRUPTION):
+        try:
+            return send()
+        except Corrupted as failure:
+            _log.info("%s: %s, so it was not kept", subject, reason := str(failure))
+    raise rules.CORRUPTED.error(subject, f"{reason} in {_TRIES_AFTER_CORRUPTION} tries")
 
 
 class SourceReader:
@@ -94,6 +109,10 @@ class Destination(ABC):
         """Whether the platform can read these files, as `member` or at the address `uri`."""
 
     @abstractmethod
+    def claims(self) -> ClaimStore | None:
+        """Where runs announce themselves. None if a claim could never be removed."""
+
+    @abstractmethod
     def remove(self, name: str, stored: StoredFile) -> None:
         """Remove a listed file durably."""
 
@@ -104,19 +123,23 @@ class Destination(ABC):
     def send(self, source: Store, file: File, meter: Meter) -> StoredFile:
         """Create a copy of a source file, again if it arrives corrupted."""
         reader = SourceReader(source, file, meter)
-        for _ in range(_TRIES_AFTER_CORRUPTION):
-            try:
-                return self.create(file, reader)
-            except Corrupted:
-                _log.info("%s arrived corrupted, and was not kept", self.path(file.name))
-                reader.rewind()
-        message = f"The copy's CRC32C was not {file.crc32c} in {_TRIES_AFTER_CORRUPTION} tries"
-        raise rules.CORRUPTED.error(self.path(file.name), message)
+
+        def attempt() -> StoredFile:
+            reader.rewind()
+            return self.create(file, reader)
+
+        return again_if_corrupted(attempt, self.path(file.name))
+
+    def create_from_bytes(self, name: str, data: bytes) -> StoredFile:
+        """Create a small file. Raises if the name is taken, unless by an equal object."""
+        file = File(name, len(data), checksum.crc32c(data))
+        return self.send(MemoryStore(self.address, {name: data}), file, Meter(no_progress, 0))
 
     def path(self, name: str) -> str:
+        """A file's name for messages."""
         return f"{self.address}/{name}"
 
     def written_by_another(self, name: str) -> DraftdockError:
         """The error for a file that is not as this run left or found it."""
-        message = "Another job wrote or removed the file during this upload"
+        message = "Another job wrote or removed the file meanwhile"
         return rules.CHANGED_MEANWHILE.error(self.path(name), message)

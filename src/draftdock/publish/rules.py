@@ -88,3 +88,12 @@ NO_SOURCE_URI = Rule(
     why="A local path does not tell under which nfs:// address the cluster mounts the share.",
     fix="Run the command again with --source_uri nfs://...; nothing is copied twice.",
 )
+ONE_STREAM = Rule(
+    "UPL012",
+    "info",
+    "Large files travel in parallel parts",
+    problem="Large files travel in one stream each",
+    why="Parts are temporary objects, so they need a bucket in which those can be removed at no "
+    "cost. One stream is slower, and after a kill the file that was under way starts again.",
+    fix="For more speed, use a Standard bucket without retention, and roles/storage.objectUser.",
+)

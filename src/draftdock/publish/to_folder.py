@@ -12,6 +12,7 @@ from draftdock.findings.rules import CANNOT_WRITE
 from draftdock.findings.wording import size
 from draftdock.publish import rules
 from draftdock.publish.access import Verdict, check_folder
+from draftdock.publish.claims import WORK, FolderClaims
 from draftdock.publish.destination import Corrupted, Destination, File, SourceReader, StoredFile
 from draftdock.publish.steps import partial_name
 from draftdock.storage import checksum
@@ -28,9 +29,18 @@ _SYNC_BYTES = 128 * MIB  # a process cannot exit during a sync, so none may be l
 
 
 class FolderDestination(Destination):
-    def __init__(self, location: str, source: Path) -> None:
+    def __init__(self, location: str) -> None:
         self.address = os.path.expanduser(location).rstrip("/") or location
         self.folder = Path(os.path.realpath(self.address))
+        self._existing = next(filter(os.path.lexists, (self.folder, *self.folder.parents)))
+        if not os.path.isdir(self._existing):
+            raise rules.BAD_DESTINATION.error(self.address, f"{self._existing} is not a folder")
+        if container.would_vanish(self.folder):
+            message = "The destination is on the container's own disk, not on a mount"
+            raise rules.BAD_DESTINATION.error(self.address, message, hint=container.path_hint())
+
+    def refuse_overlap(self, source: Path) -> None:
+        """Raise if writing here could change the source."""
         source = Path(os.path.realpath(source))
         if self.folder.is_relative_to(source) or source.is_relative_to(self.folder):
             message = "The destination is the source, lies inside it or contains it"
@@ -38,12 +48,9 @@ class FolderDestination(Destination):
         if any(Path(os.path.realpath(p)).parent == self.folder for p in source.iterdir()):
             message = "The source has links to files in the destination"
             raise rules.BAD_DESTINATION.error(self.address, message)
-        self._existing = next(filter(os.path.lexists, (self.folder, *self.folder.parents)))
-        if not os.path.isdir(self._existing):
-            raise rules.BAD_DESTINATION.error(self.address, f"{self._existing} is not a folder")
-        if container.would_vanish(self.folder):
-            message = "The destination is on the container's own disk, not on a mount"
-            raise rules.BAD_DESTINATION.error(self.address, message, hint=container.path_hint())
+
+    def claims(self) -> FolderClaims:
+        return FolderClaims(self.folder / WORK)
 
     def list(self) -> Mapping[str, StoredFile]:
         stored = {}
@@ -102,7 +109,7 @@ class FolderDestination(Destination):
                 with open(partial, "xb+") as copy:
                     _fill(copy, reader)
                     if _read_back(copy, reader) != file.crc32c:
-                        raise Corrupted
+                        raise Corrupted(f"The copy's CRC32C was not {file.crc32c}")
                 files.share(partial)
                 files.hand_over(partial)
                 reader.raise_if_cancelled()

@@ -13,12 +13,13 @@ from draftdock.findings.wording import command, some
 from draftdock.model.loading import open_model
 from draftdock.model.manifest import read_manifest
 from draftdock.model.model import PartialModel
-from draftdock.publish import access, describe, rules
+from draftdock.publish import access, describe, rules, transfer
 from draftdock.publish.contents import choose_contents
-from draftdock.publish.destination import Destination, File, StoredFile
-from draftdock.publish.steps import Steps, choose_steps
+from draftdock.publish.destination import File
+from draftdock.publish.destinations import check_address, open_destination
+from draftdock.publish.steps import choose_steps
 from draftdock.publish.to_folder import FolderDestination
-from draftdock.storage import Location, is_remote, looks_like_address
+from draftdock.storage import Location, is_remote
 from draftdock.storage.base import Store
 from draftdock.storage.checksum import file_crc32c
 from draftdock.system.parallel import Meter, map_jobs
@@ -26,7 +27,7 @@ from draftdock.system.progress import Progress, no_progress
 from draftdock.validators.checkpoint import check_model
 from draftdock.validators.checkpoint.contents import CHECKSUM
 from draftdock.validators.platform.layout import check_layout
-from draftdock.weights.filenames import MANIFEST, affects_loading, is_side_file
+from draftdock.weights.filenames import MANIFEST, is_side_file
 
 
 def upload(
@@ -35,7 +36,7 @@ def upload(
     *,
     source_uri: str | None = None,
     reader: str | None = None,
-    workers: int = 8,
+    workers: int = 16,
     force: bool = False,
     dry_run: bool = False,
     allow_unchecked: bool = False,
@@ -57,7 +58,9 @@ def upload(
     if report.verdict != "pass" or not model.checkpoint.weights.complete:
         return _refused(report)
 
-    target = _open_destination(os.fspath(destination), store)
+    target = open_destination(os.fspath(destination))
+    if isinstance(target, FolderDestination):
+        target.refuse_overlap(Path(store.location))
     stored = target.list()  # before the long reads, so that a wrong bucket shows at once
     inspection = _inspect(model, allow_unchecked, True, check_progress)
     report = replace(report, findings=inspection)
@@ -77,7 +80,8 @@ def upload(
         freed = sum(max(0, stored[name].size) for name in (*steps.unfinished, *steps.remove))
         target.check_room(sum(file.size for file in steps.send) - freed)
     if not dry_run:
-        _apply(steps, store, target, stored, workers, progress)
+        remarks = transfer.copy(steps, store, target, stored, workers, progress)
+        report = replace(report, findings=(*findings, *remarks))
     report = describe.with_steps(report, steps, target.address, dry_run)
     report = describe.with_source(report, target.address if is_remote(destination) else source_uri)
     return describe.with_access(report, member, *target.check_access(sizes, member, source_uri))
@@ -86,14 +90,12 @@ def upload(
 def _check_usage(
     source: Location, destination: str, source_uri: str | None, reader: str | None, workers: int
 ) -> None:
-    in_bucket = destination.startswith("gs://")
+    in_bucket = is_remote(destination)
     if is_remote(source):
         message = "upload takes a checkpoint on this machine"
-        hint = command("convert", "--checkpoint_path", source, "--output_path", "draft")
+        hint = command("convert", "--checkpoint_path", source, "--output_path", destination)
         raise USAGE.error(os.fspath(source), message, hint=hint)
-    if not destination or (looks_like_address(destination) and not in_bucket):
-        message = "The destination is neither a gs:// address nor a folder"
-        raise rules.BAD_DESTINATION.error(destination, message, hint=_address_hint(destination))
+    check_address(destination)
     if source_uri and in_bucket:
         raise USAGE.error("", "--source_uri is for a folder; a gs:// destination is its own source")
     if source_uri and not re.fullmatch(r"nfs://.*[^/\s].*", source_uri):
@@ -102,15 +104,6 @@ def _check_usage(
         raise USAGE.error("", "--reader is for a bucket; on a share, the files' modes are checked")
     if workers < 1:
         raise USAGE.error("", "--workers must be at least 1")
-
-
-def _address_hint(destination: str) -> str:
-    if typo := re.fullmatch(r"(?i)\s*gc?s[:;/]+(.*)", destination):
-        return f"Write gs://{typo[1] or 'BUCKET/PATH'}"
-    hint = "For NFS, mount the share, give its folder here, and its address as --source_uri."
-    if destination and not is_remote(destination):
-        hint += f" For a folder of this very name, write ./{destination}"
-    return hint
 
 
 def _inspect(
@@ -139,14 +132,6 @@ def _refused(report: Report) -> Report:
     return replace(report, policy=policy, closing=("Nothing was uploaded.",))
 
 
-def _open_destination(destination: str, source: Store) -> Destination:
-    if not is_remote(destination):
-        return FolderDestination(destination, Path(source.location))
-    from draftdock.publish.to_gcs import GcsDestination
-
-    return GcsDestination(destination)
-
-
 def _verified_checksums(store: Store, inspection: Iterable[Finding]) -> Mapping[str, str]:
     """The manifest's checksums, if the deep inspection has just confirmed every one."""
     if any(finding.code in (BAD_MANIFEST.code, CHECKSUM.code) for finding in inspection):
@@ -170,32 +155,3 @@ def _files(
         message = f"Files changed while they were being checked: {some(changed)}"
         raise rules.CHANGED_MEANWHILE.error(store.location, message)
     return [File(name, size, read.get(name) or verified[name]) for name, size in sizes.items()]
-
-
-def _apply(
-    steps: Steps,
-    store: Store,
-    target: Destination,
-    stored: Mapping[str, StoredFile],
-    workers: int,
-    progress: Progress,
-) -> None:
-    meter = Meter(progress, sum(file.size for file in steps.send))
-    for name in (*steps.unfinished, *steps.remove):
-        target.remove(name, stored[name])
-    arrived = {file.name: stored[file.name] for file in steps.keep}
-    for batch in steps.batches:
-        if batch is steps.batches[-1]:
-            _confirm_unchanged(target, arrived, coming={file.name for file in batch})
-        sent = map_jobs(lambda file: target.send(store, file, meter), batch, workers, meter)
-        arrived |= {file.name: copy for file, copy in sent.items()}
-
-
-def _confirm_unchanged(
-    target: Destination, arrived: Mapping[str, StoredFile], coming: set[str]
-) -> None:
-    """Hours may have passed. Look again before the last file makes the whole loadable."""
-    now = target.list()
-    for name in sorted({*arrived, *filter(affects_loading, now)} - coming):
-        if now.get(name) != arrived.get(name):
-            raise target.written_by_another(name)

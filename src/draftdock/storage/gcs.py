@@ -7,7 +7,7 @@ from urllib.parse import quote as escape
 from draftdock.findings.wording import nearest, quote
 from draftdock.storage import remote, rules
 from draftdock.storage.base import FileInfo, Listing
-from draftdock.storage.gcs_client import Bucket, Refused, split_address
+from draftdock.storage.gcs_client import Bucket, Refused, crc32c_of, split_address
 from draftdock.system.limits import MIB
 
 
@@ -30,7 +30,7 @@ class GcsStore(remote.RemoteStore):
                 bucket.translating(),
                 bucket.session.get(
                     f"{bucket.endpoint}/download/storage/v1/b/{bucket.name}/o/{object_name}",
-                    params={"alt": "media", "generation": info.version},
+                    params={"alt": "media", "generation": info.version, **bucket.billing},
                     headers=remote.range_headers(wanted.start, len(wanted)),
                     timeout=remote.TIMEOUTS,
                     stream=True,
@@ -43,7 +43,7 @@ class GcsStore(remote.RemoteStore):
                         "The object is stored gzip-compressed, so it has no byte ranges",
                         hint="Upload it again without -z or --gzip-local.",
                     )
-                body = reply.iter_content(min(wanted.stop, MIB))
+                body = iter(lambda: reply.raw.read1(MIB), b"")  # what has come, so a trickle shows
                 yield from remote.take_range(
                     reply.status_code, reply.headers, body, wanted, info.size, subject
                 )
@@ -75,5 +75,8 @@ def open_gcs(text: str) -> GcsStore:
 
 
 def _listing(blobs: Mapping[str, Any], folders: tuple[str, ...]) -> Listing:
-    files = {name: FileInfo(blob.size, str(blob.generation)) for name, blob in blobs.items()}
+    files = {
+        name: FileInfo(blob.size, str(blob.generation), crc32c_of(blob))
+        for name, blob in blobs.items()
+    }
     return Listing(files, folders)

@@ -1,16 +1,18 @@
 """A connection to one GCS bucket, and what each of its failures means. Upload shares it."""
 
+import base64
 import contextlib
 import os
 import re
+import socket
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import google.auth
 import requests
 import urllib3
-from google.api_core.exceptions import GoogleAPICallError, RetryError, from_http_response
+from google.api_core.exceptions import GoogleAPICallError, from_http_response
 from google.auth import exceptions as auth_errors
 from google.auth.credentials import AnonymousCredentials
 from google.auth.transport.requests import AuthorizedSession
@@ -23,7 +25,9 @@ from draftdock.storage import remote, rules
 
 _ADDRESS = re.compile(r"gs://([a-z0-9][a-z0-9._-]{1,220}[a-z0-9])(?:/(.*))?")
 _SCOPE = "https://www.googleapis.com/auth/devstorage.full_control"  # reading a policy needs it
-_CONNECTIONS = 64
+_CONNECTIONS = 128
+_WRITE_BYTES = 128 << 10
+BILLING_VARIABLE = "DRAFTDOCK_BILLING_PROJECT"
 
 
 class Refused(Exception):
@@ -32,6 +36,11 @@ class Refused(Exception):
     def __init__(self, status: int, said: str) -> None:
         super().__init__(f"HTTP {status}" + (f", {quote(said, 300)}" if said else ""))
         self.status = status
+
+
+def crc32c_of(blob: Any) -> str | None:
+    """The checksum that GCS records for an object, in hex."""
+    return base64.b64decode(blob.crc32c).hex() if blob.crc32c else None
 
 
 def split_address(text: str) -> tuple[str, str]:
@@ -49,27 +58,89 @@ def split_address(text: str) -> tuple[str, str]:
     return address[1], path
 
 
+class _Body:
+    """A request's bytes, sent in small writes: a timeout then limits silence, not the whole."""
+
+    def __init__(self, pieces: Sequence[bytes | memoryview], poll: Callable[[], None]) -> None:
+        self._pieces, self._poll = pieces, poll
+
+    def __len__(self) -> int:
+        return sum(map(len, self._pieces))
+
+    def __iter__(self) -> Iterator[memoryview]:
+        for piece in (memoryview(each) for each in self._pieces):
+            for start in range(0, len(piece), _WRITE_BYTES):
+                self._poll()
+                yield piece[start : start + _WRITE_BYTES]
+
+
+class _Adapter(requests.adapters.HTTPAdapter):
+    """Keeps little unsent in the kernel, so that a slow link is not taken for a silent server."""
+
+    def init_poolmanager(self, *arguments: Any, **options: Any) -> None:
+        unsent = (socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, 2 * _WRITE_BYTES)
+        usual = urllib3.connection.HTTPConnection.default_socket_options
+        super().init_poolmanager(*arguments, **options, socket_options=[*usual, unsent])
+
+
 class Bucket:
+    """One bucket, with the user's credentials. Without any, it is read as the public would."""
+
     def __init__(self, name: str, subject: str) -> None:
         self.name, self.subject = name, subject
-        self._credentials = _credentials(subject)
-        self.session = AuthorizedSession(self._credentials)
+        credentials = _credentials(subject)
+        self._signed_out, self._credentials = not credentials, credentials or AnonymousCredentials()
+        anonymous = isinstance(self._credentials, AnonymousCredentials)  # nothing to refresh
+        refresh_on = () if anonymous else (401,)
+        self.session = AuthorizedSession(self._credentials, refresh_status_codes=refresh_on)
         for scheme in ("http://", "https://"):
-            self.session.mount(scheme, requests.adapters.HTTPAdapter(pool_maxsize=_CONNECTIONS))
+            self.session.mount(scheme, _Adapter(pool_maxsize=_CONNECTIONS))
         weakref.finalize(self, self.session.close)
-        client = Client(project=None, credentials=self._credentials, _http=self.session)
-        self.endpoint: str = client.api_endpoint
-        self.api = client.bucket(name)
+        self._client = Client(project=None, credentials=self._credentials, _http=self.session)
+        self.endpoint: str = self._client.api_endpoint
+        self.api = self._client.bucket(name)
+
+    @property
+    def billing(self) -> dict[str, str]:
+        """The query parameter that a requester-pays bucket needs on a request of our own."""
+        return {"userProject": self.api.user_project} if self.api.user_project else {}
+
+    def send(
+        self,
+        method: str,
+        url: str,
+        pieces: Sequence[bytes | memoryview],
+        poll: Callable[[], None],
+        headers: Mapping[str, str],
+    ) -> requests.Response:
+        """Send bytes, calling `poll` as they go. Inside `translating`; a 308 is returned."""
+        reply: requests.Response = self.session.request(
+            method,
+            url,
+            data=_Body(pieces, poll) or None,
+            headers=dict(headers),
+            timeout=remote.TIMEOUTS[1],  # the limit for connecting also applies to each write
+            allow_redirects=False,
+        )
+        if reply.status_code not in (200, 201, 308):
+            raise from_http_response(reply)
+        return reply
 
     def objects(
-        self, prefix: str, pauses: Sequence[float] = remote.PAUSES
+        self, prefix: str, pauses: Sequence[float] = remote.PAUSES, *, deep: bool = False
     ) -> tuple[dict[str, Any], tuple[str, ...]]:
-        """The library's blobs directly under a prefix, and the folders there, by bare name."""
+        """The library's blobs directly under a prefix, and the folders there, by bare name.
+
+        With `deep`, the blobs of every level are listed, and no folders.
+        """
 
         def attempt() -> tuple[dict[str, Any], tuple[str, ...]]:
             with self.translating():
                 found = self.api.list_blobs(
-                    prefix=prefix, delimiter="/", timeout=remote.TIMEOUTS, retry=None
+                    prefix=prefix,
+                    delimiter=None if deep else "/",
+                    timeout=remote.TIMEOUTS,
+                    retry=None,
                 )
                 blobs = {blob.name.removeprefix(prefix): blob for blob in found}
             blobs.pop("", None)  # the console and gcsfuse mark a folder with an empty object
@@ -93,10 +164,7 @@ class Bucket:
         Their own text is never shown: it can quote a token or an upload's session URL.
         """
         try:
-            try:
-                yield
-            except RetryError as error:
-                raise error.cause from None
+            yield
         except GoogleAPICallError as error:
             raise self._refusal(error.code or 0, error.response) from None
         except requests.JSONDecodeError:
@@ -130,6 +198,11 @@ class Bucket:
         if retry.is_transient(status):
             wait = retry.asked_wait(reply.headers) if reply is not None else 0
             return retry.Transient(f"GCS answers {refusal}", wait)
+        if status == 400 and "requester pays" in said.lower():
+            return self._start_paying()
+        if status in (401, 403) and self._signed_out:
+            message = f"No Google Cloud credentials were found, and {self.name} asks for them"
+            return rules.NO_CREDENTIALS.error(self.subject, message)
         if status == 401:
             message = f"GCS does not accept the credentials: {refusal}"
             return rules.NO_CREDENTIALS.error(self.subject, message)
@@ -138,16 +211,27 @@ class Bucket:
             return rules.DENIED.error(self.subject, message)
         return refusal
 
+    def _start_paying(self) -> Exception:
+        """Only now, because a project that is named pays for any bucket."""
+        project = os.environ.get(BILLING_VARIABLE, "").strip()
+        if not project:
+            return rules.REQUESTER_PAYS.error(
+                self.subject, f"The bucket {self.name} is requester-pays"
+            )
+        self.api = self._client.bucket(self.name, user_project=project)
+        return retry.Transient(f"The bucket is requester-pays, so {project} is billed")
+
 
 def _credentials(subject: str) -> Any:
+    """The user's credentials, or None if there are none."""
     if os.environ.get("STORAGE_EMULATOR_HOST"):
         return AnonymousCredentials()
     try:
         return google.auth.default(scopes=[_SCOPE])[0]
     except (auth_errors.GoogleAuthError, OSError, ValueError, AttributeError):
-        message = "No Google Cloud credentials were found"
-        if path := os.environ.get("GOOGLE_APPLICATION_CREDENTIALS"):
-            # A common slip puts the key itself in the variable, so the value is never shown.
-            problem = "a file that is not a usable key" if os.path.exists(path) else "no file"
-            message = f"GOOGLE_APPLICATION_CREDENTIALS names {problem}"
+        if not (path := os.environ.get("GOOGLE_APPLICATION_CREDENTIALS")):
+            return None
+        # A common slip puts the key itself in the variable, so the value is never shown.
+        problem = "a file that is not a usable key" if os.path.exists(path) else "no file"
+        message = f"GOOGLE_APPLICATION_CREDENTIALS names {problem}"
         raise rules.NO_CREDENTIALS.error(subject, message) from None

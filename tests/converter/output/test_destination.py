@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from draftdock.converter.output import execution
+from draftdock.converter.output import folder
 from tests.support.checkpoints import folder_bytes, load_tensors, make_checkpoint
 from tests.support.models import assert_same_tensors
 
@@ -39,9 +39,10 @@ def test_force_never_replaces_other_files(tmp_path, source, convert, output, ear
     assert folder_bytes(output) == before
 
 
-@pytest.mark.parametrize("address", ["gs://bucket/draft", "gs:/bucket/draft"])
-def test_an_address_is_no_output(source, convert, address):
-    assert "upload" in convert(source, to=address, expect=2).finding("RUN001")["hint"]
+@pytest.mark.parametrize("address", ["nfs://filer/draft", "s3://bucket/draft", "gs:/bucket/draft"])
+def test_another_address_is_no_output(source, convert, address):
+    hint = convert(source, to=address, expect=2).finding("RUN001")["hint"]
+    assert ("Write gs://bucket/draft" if address.startswith("gs") else "mount the share") in hint
 
 
 def test_a_file_is_no_output(source, convert, output):
@@ -95,11 +96,11 @@ def test_a_damaged_output_is_not_called_finished(source, convert, output):
 
 def test_free_space_is_checked_before_writing(source, convert, monkeypatch):
     needed = convert(source, "--dry_run").json["bytes"]
-    monkeypatch.setattr(execution, "free_bytes", lambda path: needed - 1)
+    monkeypatch.setattr(folder, "free_bytes", lambda path: needed - 1)
     assert "CKP083" in convert(source, "--dry_run").codes("warning")
     assert convert(source, expect=2).codes() == {"CKP083"}
     assert [path.name for path in source.parent.iterdir()] == ["source"]
-    monkeypatch.setattr(execution, "free_bytes", lambda path: needed)
+    monkeypatch.setattr(folder, "free_bytes", lambda path: needed)
     convert(source)
 
 

@@ -1,6 +1,7 @@
 """Faults and kills at chosen moments. scripts/kill_convert.py picks the moments at random."""
 
 import errno
+import functools
 import itertools
 import os
 import signal
@@ -12,8 +13,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import draftdock
-from draftdock.converter.output import claims
 from draftdock.converter.output.disk import OutputFile
+from draftdock.converter.rules import BUSY
+from draftdock.publish import claims
 from tests.support.checkpoints import config, edit_json, folder_bytes, make_checkpoint
 
 FLAGS = ("--max_shard_size", "12kB", "--workers", "1")
@@ -136,17 +138,17 @@ for step in itertools.count():
     if old:
         draftdock.convert(old, output, max_shard_size=30_000)
     if not os.fork():
-        steps, real = itertools.count(), publishing.publish
+        steps, real = itertools.count(), publishing.completed
 
         def die_before_a_change(event, arguments):
             if event in ("os.rename", "os.remove", "os.rmdir") and next(steps) == step:
                 os._exit(9)
 
-        def publish(*arguments):
+        def completed(*arguments):
             sys.addaudithook(die_before_a_change)
-            real(*arguments)
+            return real(*arguments)
 
-        publishing.publish = publish
+        publishing.completed = completed
         draftdock.convert(source, output, max_shard_size=30_000, force=True)
         os._exit(0)
     if os.waitstatus_to_exitcode(os.wait()[1]) != 9:
@@ -218,14 +220,16 @@ def test_a_second_run_is_turned_away(tmp_path, source, convert, output, undistur
 def test_a_claim_from_another_machine_counts_while_its_heart_beats(tmp_path, monkeypatch):
     monkeypatch.setattr(claims, "_identity", lambda pid: "unknown")
     monkeypatch.setattr(claims, "HEARTBEAT_SECONDS", 0.02)
-    with claims.claim(tmp_path / "work", "a", lambda other: True) as first:
-        with pytest.raises(draftdock.DraftdockError), claims.claim(tmp_path / "work", "b", bool):
+    claim = functools.partial(claims.claim, claims.FolderClaims(tmp_path / "work"), BUSY)
+    with claim("a", lambda other: True) as first:
+        with pytest.raises(draftdock.DraftdockError), claim("b", bool):
             pass
-        left_behind = first.path.read_bytes()
+        path = tmp_path / "work" / first.name
+        left_behind = path.read_bytes()
     monkeypatch.setattr(claims, "STALE_SECONDS", 0.2)
-    first.path.parent.mkdir()
-    first.path.write_bytes(left_behind)
-    with claims.claim(tmp_path / "work", "b", bool), pytest.raises(draftdock.DraftdockError):
+    path.parent.mkdir()
+    path.write_bytes(left_behind)
+    with claim("b", bool), pytest.raises(draftdock.DraftdockError):
         first.confirm()
 
 

@@ -1,0 +1,121 @@
+"""Which of a plan's files a bucket already holds, and what is in their way."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from draftdock.converter.output.job import ConversionJob
+from draftdock.converter.stream import checksums_without_writing
+from draftdock.findings.finding import DraftdockError
+from draftdock.model.manifest import Manifest, encode_manifest, is_sealed, read_manifest
+from draftdock.publish import describe
+from draftdock.publish.destination import File, StoredFile
+from draftdock.publish.objects import ObjectDestination
+from draftdock.publish.steps import Steps, choose_steps
+from draftdock.storage import checksum
+from draftdock.storage.rules import REPLACED
+from draftdock.storage.side_files import read_file
+from draftdock.system.parallel import Meter
+from draftdock.weights.filenames import MANIFEST
+
+_UNKNOWN = "unknown"  # in place of the checksum of a shard that has not been made
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Contents:
+    """A bucket at one moment, beside a plan."""
+
+    job: ConversionJob
+    stored: Mapping[str, StoredFile]
+    small_files: Mapping[str, bytes]  # the side files and the manifest
+    steps: Steps
+
+    @property
+    def kept(self) -> set[str]:
+        """The names of the files that are there and stay."""
+        return {file.name for file in self.steps.keep}
+
+    @property
+    def whole(self) -> bool:
+        """Whether the bucket holds the plan's output and nothing that conflicts with it."""
+        return not self.steps.send and not self.steps.remove
+
+    def refuse_conflict(self) -> None:
+        """Raise if another checkpoint is there and may not be replaced."""
+        if self.steps.remove and not self.job.force:
+            raise DraftdockError(*describe.conflicts(self.steps, self.job.shown, force=False))
+
+
+class Comparison:
+    """Compares a bucket with a job, and remembers the checksums that took work to learn."""
+
+    def __init__(self, destination: ObjectDestination, job: ConversionJob) -> None:
+        self._destination, self._job = destination, job
+        self._computed: dict[str, str] = {}
+
+    def now(self, staged: Mapping[str, str] | None = None) -> Contents:
+        """The bucket as it is. `staged` has the checksums of the shards that were just made."""
+        job, stored = self._job, self._destination.list()
+        earlier, encoded = self._manifest(stored)
+        crcs = dict(self._computed)
+        if earlier and (earlier.plan, earlier.source) == (
+            job.plan.digest,
+            job.source_versions.stamp,
+        ):
+            crcs |= {name: entry.crc32c for name, entry in earlier.files.items()}
+        job_id = job.id
+        crcs |= {name: s.crc32c for name, s in stored.items() if s.note == job_id and s.crc32c}
+        crcs |= staged or {}
+        contents = self._contents(stored, crcs, earlier, encoded)
+        doubtful = [
+            shard
+            for shard in job.plan.shards
+            if shard.name not in crcs and shard.name in stored
+            if stored[shard.name].size == shard.size
+        ]
+        undecided = {MANIFEST, *(shard.name for shard in doubtful)}
+        certain = contents.steps.stray or set(contents.steps.different) - undecided
+        if job.force or certain or not doubtful:  # --force makes the shards, and then compares
+            return contents
+        _log.info("The output came from other or newer source files; comparing their content")
+        meter = Meter(job.progress, sum(shard.size for shard in doubtful))
+        for shard in doubtful:
+            self._computed |= checksums_without_writing([shard], job.workers, meter)
+            if self._computed[shard.name] != stored[shard.name].crc32c:
+                break
+        return self._contents(stored, self._computed | crcs, earlier, encoded)
+
+    def _manifest(self, stored: Mapping[str, StoredFile]) -> tuple[Manifest | None, bytes]:
+        if MANIFEST not in stored:
+            return None, b""
+        store = self._destination.store()
+        try:
+            manifest = read_manifest(store)
+            encoded = read_file(store, MANIFEST) if manifest else b""
+        except DraftdockError as error:
+            if error.finding.unchecked and error.finding.code != REPLACED.code:
+                raise
+            return None, b""
+        return (manifest, encoded) if is_sealed(encoded) else (None, b"")
+
+    def _contents(
+        self,
+        stored: Mapping[str, StoredFile],
+        crcs: Mapping[str, str],
+        earlier: Manifest | None,
+        encoded: bytes,
+    ) -> Contents:
+        job, plan = self._job, self._job.plan
+        shards = {shard.name: crcs.get(shard.name, _UNKNOWN) for shard in plan.shards}
+        manifest = plan.manifest(shards, job.source_versions.stamp)
+        # An earlier manifest of the same files stays, unless --force may bring its record of the
+        # source up to date, which spares the next run the comparison.
+        same_files = earlier and earlier.files == manifest.files
+        if not (earlier and same_files and (not job.force or earlier.source == manifest.source)):
+            encoded = encode_manifest(manifest)
+        files = [File(name, entry.size, entry.crc32c) for name, entry in manifest.files.items()]
+        files.append(File(MANIFEST, len(encoded), checksum.crc32c(encoded)))
+        same = {file.name for file in files if file.matches(stored.get(file.name))}
+        small_files = {**plan.side_files, MANIFEST: encoded}
+        return Contents(job, stored, small_files, choose_steps(files, stored, same))
