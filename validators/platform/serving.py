@@ -1,7 +1,7 @@
 """Rules that judge a pair by the serving metadata."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import partial
 
 from draftdock.families.base import Family
@@ -10,9 +10,10 @@ from draftdock.findings.checks import Check, Results, Skip, run_checks
 from draftdock.findings.finding import Finding, Rule, Severity
 from draftdock.findings.wording import count, nearest, quote, some
 from draftdock.kube.profiles import SPECULATIVE_DECODING, coverage, describe_slots
-from draftdock.model.model import PartialModel
+from draftdock.model.model import ModelWeights, PartialModel
 from draftdock.serving import rules
 from draftdock.serving.families import extra_families
+from draftdock.serving.fits import fitting_families
 from draftdock.serving.listing import Listing, family_names, known_profiles
 from draftdock.serving.load import Serving
 from draftdock.validators.platform import releases
@@ -122,10 +123,28 @@ def _listed(side: _Side) -> Iterator[Finding]:
         if shapes:
             size = f" ({count(shapes.num_hidden_layers, 'layer')} of {shapes.hidden_size:,})"
         message = f"The serving metadata lists no model of the {side.role}'s size{size}"
-        yield UNLISTED_SIZE.finding(model.location, message)
+        yield _unlisted(side, message)
     elif not (side.facts.configurations or side.facts.max_sequence_length or side.served(None)):
         message = f"The serving metadata knows of no compiled build of {model.family.name}"
         yield UNLISTED_SIZE.finding(model.location, message, severity="info")
+
+
+def _unlisted(side: _Side, message: str) -> Finding:
+    """The warning, with the listed families that the checkpoint could be served as."""
+    model, fits = side.model, []
+    if isinstance(model, ModelWeights) and model.config.shapes:
+        fits = fitting_families(side.serving.metadata, model.config, model.architecture)
+    if not fits:
+        return UNLISTED_SIZE.finding(model.location, message)
+    named = some([f"{fit.family} ({fit.cost:.1f} times the work)" for fit in fits])
+    return UNLISTED_SIZE.finding(
+        model.location,
+        f"{message}. By its sizes it fits into {named}, and would then run at that family's speed. "
+        "That the platform serves it so is inferred",
+        hint="Convert it with that family's checkpoint as --reference, which also compares RoPE "
+        "and the other settings. Or look for a ModelProfile of its own size.",
+        fits=[asdict(fit) for fit in fits],
+    )
 
 
 def _served(side: _Side, serving_name: str | None) -> Iterator[Finding]:

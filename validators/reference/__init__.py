@@ -3,8 +3,10 @@
 from dataclasses import replace
 
 from draftdock.findings.checks import Outcome, Results, run_checks
+from draftdock.model.fitting import fit_obstacles
 from draftdock.model.model import PartialModel
 from draftdock.model.reference import Reference
+from draftdock.validators.platform.layout import convert_command
 from draftdock.validators.reference import files, graph
 
 # The closing line of a pass without a reference.
@@ -16,7 +18,7 @@ _CHECKS = (*graph.CHECKS, *files.CHECKS)
 def check_reference(
     model: PartialModel, reference: Reference | None, scope: str, *, required: bool = True
 ) -> Results:
-    """Compare a checkpoint with a reference.
+    """Compare a checkpoint with a reference, and say whether `convert` can mend what differs.
 
     Without a reference every rule is skipped. With `required` off, the findings only inform.
     """
@@ -26,6 +28,12 @@ def check_reference(
         return Results((), tuple(Outcome(rule, scope, "skipped", reason) for rule in rules))
     results = run_checks(_CHECKS, graph.Comparison(model, reference), scope)
     findings = list(results.findings)
+    errors = [index for index, finding in enumerate(findings) if finding.severity == "error"]
+    if errors:
+        mendable, hint = _advice(model, reference)
+        for index in errors:
+            details = {**findings[index].details, "mendable": mendable}
+            findings[index] = replace(findings[index], hint=hint, details=details)
     if not required:
         findings = [replace(finding, severity="info") for finding in findings]
     return replace(results, findings=tuple(findings))
@@ -34,3 +42,13 @@ def check_reference(
 def checks_every_tensor(model: PartialModel, reference: Reference | None) -> bool:
     """Whether the reference judges each tensor, so that the checkpoint needs no inventory."""
     return bool(reference and reference.stored is not None and model.checkpoint.weights.complete)
+
+
+def _advice(model: PartialModel, reference: Reference) -> tuple[bool, str]:
+    """Whether `convert --reference` makes the checkpoint equal, and a hint that says so."""
+    cannot = "convert --reference cannot mend this"
+    if not model.tensors:
+        return False, f"{cannot}: there are no weights to convert."
+    if found := fit_obstacles(model, reference):
+        return False, f"{cannot}: {found[0].message}. Check that this is the model's reference."
+    return True, convert_command(model, reference)

@@ -187,3 +187,21 @@ def test_a_serving_name_of_another_size_is_noticed(check, name, warns):
 def test_one_layer_is_not_a_plural(site, tmp_path):
     model = open_model(make_checkpoint(tmp_path / "one", config(layers=1), sparse=True))
     assert "(1 layer of " in check_listed(site(), model, "source").findings[0].message
+
+
+def test_an_unlisted_size_is_told_which_families_it_fits_into(site, tmp_path):
+    def finding(**settings):
+        settings = llama3("3b", head_dim=128, **{"num_hidden_layers": 20} | settings)
+        folder = make_checkpoint(tmp_path / "draft", settings, sparse=True, tokenizer=None)
+        return check_listed(load_serving(), open_model(folder), "draft").findings[0]
+
+    pruned = finding()
+    names = [fit["family"] for fit in pruned.details["fits"]]
+    assert names == ["llama3-3b", "llama3-8b", "llama3-70b", "llama3-405b"]
+    layer, head = 3072 * (2 * 3072 + 2 * 1024 + 3 * 8192), 3072 * 128256
+    assert pruned.details["fits"][0]["cost"] == round((28 * layer + head) / (20 * layer + head), 2)
+    assert "llama3-3b (1.3 times the work)" in pruned.message
+    assert "inferred" in pruned.message
+    assert finding(num_hidden_layers=30).details["fits"][0]["family"] == "llama3-8b"
+    assert "fits" not in finding(num_hidden_layers=200).details
+    assert "fits" not in finding(vocab_size=200_000).details
