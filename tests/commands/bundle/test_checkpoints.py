@@ -1,6 +1,7 @@
 import pytest
 
-from tests.support.bundles import BUNDLE, DRAFT, RESOURCES, SOURCE, TARGET, with_override
+from draftdock.commands.bundle.reference import find_reference
+from tests.support.bundles import BUNDLE, DRAFT, PAIRS, RESOURCES, SOURCE, TARGET, with_override
 from tests.support.checkpoints import TINY_VOCAB, config, edit_json, make_checkpoint
 
 pytest_plugins = ["tests.support.gcs"]
@@ -25,7 +26,7 @@ def test_the_override_is_validated_in_place_of_the_stock_draft(lint, publish):
     assert (stock.exit_code, stock.json["checkpoints"][0]["verdict"]) == (0, "pass")
     custom = lint(with_override(), STOCK, "--checkpoints")
     assert (custom.exit_code, custom.json["checkpoints"][0]["draft_source"]) == (1, SOURCE)
-    assert {code[:3] for code in custom.codes()} == {"VOC"}
+    assert {code[:3] for code in custom.codes()} == {"VOC", "REF"}
     assert lint(with_override(), STOCK).exit_code == 0
 
 
@@ -148,3 +149,30 @@ def test_a_tokenizer_that_cannot_be_read_is_a_remark_and_offline_reads_none(poin
     gcs.fault = lambda call: 403
     result = point_at(add_token, "--strict")
     assert (result.exit_code, result.codes("info")) == (0, {"BND074"})
+
+
+@pytest.mark.parametrize("paired", [True, False])
+def test_an_override_is_compared_with_the_checkpoint_that_it_replaces(lint, publish, paired):
+    text = with_override() if paired else with_override().replace(PAIRS, "")
+    publish("my-draft/v1", rope_theta=10_000.0)
+    result = lint(text, STOCK, "--checkpoints")
+    assert (result.exit_code, result.codes()) == (1, {"REF002"})
+    assert "rope_theta is 10000.0, not 500000.0" in result.finding("REF002")["message"]
+    publish("my-draft/v1", eos_token_id=TINY_VOCAB - 7, transformers_version="9")
+    assert lint(text, STOCK, "--checkpoints").exit_code == 0
+
+
+@pytest.mark.parametrize("stock", ["version/1/draft", "gs://models/absent"])
+def test_a_replaced_checkpoint_out_of_reach_is_a_remark(lint, publish, stock):
+    publish("my-draft/v1")
+    result = lint(with_override(), STOCK.replace(f"gs://models/{DRAFT}", stock), "--checkpoints")
+    assert (result.exit_code, result.json["checkpoints"][0]["draft_reference"]) == (0, None)
+    assert stock in result.finding("BND043")["message"]
+
+
+def test_the_reference_is_the_models_source_whatever_overrides_it(save):
+    file, known = save(with_override()), save(STOCK, "stock.yaml")
+    assert find_reference(file, "draft", resources=known) == f"gs://models/{DRAFT}"
+    mounts = {"gs://models": "/mnt"}
+    assert find_reference(file, TARGET, resources=known, mounts=mounts) == f"/mnt/{TARGET}"
+    assert find_reference(file, "draft") is None

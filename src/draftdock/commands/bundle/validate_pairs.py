@@ -1,13 +1,14 @@
 """`bundle lint --checkpoints`: running validate-sd on the sources of each pair."""
 
 import logging
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from typing import Any, Literal
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 from draftdock.bundle import rules
 from draftdock.bundle.resolved import Resolved
 from draftdock.bundle.spec import ModelConfig, Pair
+from draftdock.commands.bundle.reference import check_override, replaced_checkpoint
 from draftdock.commands.bundle.stock_tokenizer import compare_with_stock_tokenizer
 from draftdock.commands.validate_sd import validate_sd
 from draftdock.findings.checks import Outcome, Results
@@ -32,62 +33,96 @@ _HINTS = {
 _log = logging.getLogger(__name__)
 
 
+@dataclass(frozen=True)
+class _Sources:
+    resolved: Resolved
+    mounts: Mounts
+    references: Mapping[str, str | None]  # by model: the checkpoint that its override replaces
+
+    def location(self, config: ModelConfig) -> str:
+        """Where an entry's checkpoint can be read from here, or ""."""
+        source = config.source(self.resolved.catalog)
+        location = readable_location(source, self.mounts) or ""
+        malformed = placeholder(source) or (location == source and address_problem(source))
+        return "" if malformed else location
+
+
 def validate_pairs(
     bundles: Sequence[Resolved], mounts: Mounts, **options: Any
 ) -> tuple[Results, list[dict[str, Any]]]:
-    """What `validate_sd` with these options finds in every pair, and a record of each pair."""
-    findings: list[Finding] = []
-    outcomes: list[Outcome] = []
+    """What `validate_sd` with these options finds in every pair, and a record of each pair.
+
+    Each override, in a pair or not, is also compared with the checkpoint that it replaces.
+    """
+    parts: list[Results] = []
     records = []
     for resolved in bundles:
-        label, catalog = resolved.bundle.label, resolved.catalog
-        for pair, draft, target in resolved.whole_pairs():
-            unreadable = (
-                *_unreadable(resolved, draft, mounts),
-                *_unreadable(resolved, target, mounts),
-            )
-            report = Report("validate-sd", unreadable)
-            if not unreadable:
-                report = _validate(resolved, pair, draft, target, mounts, options)
-            scope = f"{label}, {target.name} with {draft.name}"
-            findings += report.findings
-            status: Literal["failed", "passed"] = "failed" if unreadable else "passed"
-            outcomes.append(Outcome(rules.CHECKPOINT_UNKNOWN, scope, status))
-            for outcome in report.checks:
-                reason = outcome.reason and f"in validate-sd, {outcome.reason}"
-                outcomes.append(replace(outcome, scope=f"{scope}, {outcome.scope}", reason=reason))
-            records.append(
-                {
-                    "bundle": label,
-                    "draft": draft.name,
-                    "target": target.name,
-                    "draft_source": draft.source(catalog) or None,
-                    "target_source": target.source(catalog) or None,
-                    "max_seq_len": _served_length(resolved, pair, target)[0],
-                    "verdict": report.verdict,
-                }
-            )
+        references: dict[str, str | None] = {}
         for config in resolved.bundle.configs:
+            references[config.name], remarks = replaced_checkpoint(resolved, config, mounts)
             if source := config.override.get("source").text:
-                findings += compare_with_stock_tokenizer(resolved, config, source, mounts)
-    return Results(tuple(findings), tuple(outcomes)), records
+                remarks += compare_with_stock_tokenizer(resolved, config, source, mounts)
+            parts.append(Results(tuple(remarks)))
+        sources = _Sources(resolved, mounts, references)
+        validated: set[str] = set()
+        for pair, draft, target in resolved.whole_pairs():
+            results, record = _check_pair(sources, pair, draft, target, options)
+            parts.append(results)
+            records.append(record)
+            if sources.location(draft) and sources.location(target):
+                validated |= {draft.name, target.name}
+        for config in resolved.bundle.configs:
+            reference, location = references[config.name], sources.location(config)
+            if reference and location and config.name not in validated:
+                scope = f"{resolved.bundle.label}, {config.name}"
+                parts.append(check_override(location, reference, scope))
+    findings = tuple(finding for part in parts for finding in part.findings)
+    return Results(findings, tuple(each for part in parts for each in part.outcomes)), records
+
+
+def _check_pair(
+    sources: _Sources, pair: Pair, draft: ModelConfig, target: ModelConfig, options: dict[str, Any]
+) -> tuple[Results, dict[str, Any]]:
+    resolved, label = sources.resolved, sources.resolved.bundle.label
+    unreadable = [_unreadable(resolved, c) for c in (draft, target) if not sources.location(c)]
+    report = Report("validate-sd", tuple(unreadable))
+    if not unreadable:
+        report = _validate(sources, pair, draft, target, options)
+    scope = f"{label}, {target.name} with {draft.name}"
+    outcomes = [Outcome(rules.CHECKPOINT_UNKNOWN, scope, "failed" if unreadable else "passed")]
+    for outcome in report.checks:
+        reason = outcome.reason and f"in validate-sd, {outcome.reason}"
+        outcomes.append(replace(outcome, scope=f"{scope}, {outcome.scope}", reason=reason))
+    record = {
+        "bundle": label,
+        "draft": draft.name,
+        "target": target.name,
+        "draft_source": draft.source(resolved.catalog) or None,
+        "target_source": target.source(resolved.catalog) or None,
+        "draft_reference": sources.references[draft.name],
+        "target_reference": sources.references[target.name],
+        "max_seq_len": _served_length(resolved, pair, target)[0],
+        "verdict": report.verdict,
+    }
+    return Results(report.findings, tuple(outcomes)), record
 
 
 def _validate(
-    resolved: Resolved,
-    pair: Pair,
-    draft: ModelConfig,
-    target: ModelConfig,
-    mounts: Mounts,
-    options: dict[str, Any],
+    sources: _Sources, pair: Pair, draft: ModelConfig, target: ModelConfig, options: dict[str, Any]
 ) -> Report:
-    of_draft = readable_location(draft.source(resolved.catalog), mounts) or ""
-    of_target = readable_location(target.source(resolved.catalog), mounts) or ""
+    resolved = sources.resolved
+    of_draft, of_target = sources.location(draft), sources.location(target)
     length, origin = _served_length(resolved, pair, target)
     _log.info("Validating %s as the draft of %s", of_draft, of_target)
     try:
         report = validate_sd(
-            of_target, of_draft, max_seq_len=length, max_seq_len_source=origin, **options
+            of_target,
+            of_draft,
+            target_reference=sources.references[target.name],
+            draft_reference=sources.references[draft.name],
+            max_seq_len=length,
+            max_seq_len_source=origin,
+            **options,
         )
     except DraftdockError as error:
         return Report("validate-sd", error.findings)
@@ -105,18 +140,13 @@ def _validate(
     return replace(report, findings=tuple(findings))
 
 
-def _unreadable(resolved: Resolved, config: ModelConfig, mounts: Mounts) -> Iterator[Finding]:
+def _unreadable(resolved: Resolved, config: ModelConfig) -> Finding:
     source, hint = config.source(resolved.catalog), None
-    location = readable_location(source, mounts)
-    malformed = placeholder(source) or (location == source and address_problem(source))
+    message = f"The checkpoint of {config.name} cannot be read from here: {source}"
     if not source:
         message = f"The checkpoint of {config.name} is not known, so its pair is not validated"
         hint = "Pass --resources or --cluster, so that its Model can be read."
-    elif location is None or malformed:
-        message = f"The checkpoint of {config.name} cannot be read from here: {source}"
-    else:
-        return
-    yield resolved.bundle.finding(rules.CHECKPOINT_UNKNOWN, config.node, message, hint=hint)
+    return resolved.bundle.finding(rules.CHECKPOINT_UNKNOWN, config.node, message, hint=hint)
 
 
 def _served_length(resolved: Resolved, pair: Pair, target: ModelConfig) -> tuple[int | None, str]:

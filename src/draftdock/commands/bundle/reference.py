@@ -1,0 +1,67 @@
+"""The checkpoint that an override replaces is the reference for it."""
+
+from collections.abc import Sequence
+
+from draftdock.bundle.resolved import Resolved, load_existing
+from draftdock.bundle.resources import File, as_files, read_source, resources_in
+from draftdock.bundle.spec import ModelConfig, bundles_in
+from draftdock.findings.checks import Results
+from draftdock.findings.finding import DraftdockError, Finding
+from draftdock.kube.cluster import Cluster
+from draftdock.model.loading import open_weights
+from draftdock.model.reference import open_reference
+from draftdock.storage.mounts import Mounts, readable_location
+from draftdock.validators.bundle.sources import STOCK_UNREAD
+from draftdock.validators.reference import check_reference
+
+
+def find_reference(
+    file: File,
+    model: str,
+    *,
+    resources: File | Sequence[File] = (),
+    cluster: Cluster | None = None,
+    mounts: Mounts | None = None,
+) -> str | None:
+    """Where the Model's own checkpoint can be read, for a bundle's model, "draft" or "target".
+
+    Returns None if the Model is not known, its source cannot be reached, or several are meant.
+    """
+    found = resources_in(read_source(file))
+    bundles = bundles_in(found)
+    existing = load_existing(as_files(resources), cluster, bundles)
+    sources = {
+        config.stock_source(resolved.catalog)
+        for resolved in existing.resolve(bundles, found)
+        for config in resolved.bundle.named(model)
+    }
+    return readable_location(sources.pop(), mounts or {}) if len(sources) == 1 else None
+
+
+def replaced_checkpoint(
+    resolved: Resolved, config: ModelConfig, mounts: Mounts
+) -> tuple[str | None, list[Finding]]:
+    """Where the sound checkpoint is that an entry overrides, or a remark on why it is no use."""
+    stock, override = config.stock_source(resolved.catalog), config.override.get("source").text
+    if override in ("", stock):
+        return None, []
+    if not stock:
+        reason = "its Model is not known"
+    elif (location := readable_location(stock, mounts)) is None:
+        reason = f"there is no --mount for {stock}"
+    else:
+        try:
+            return open_reference(location).location, []
+        except DraftdockError as error:
+            reason = f"{location} cannot be read ({error.finding.code})"
+    message = f"The override of {config.name} was not compared with what it replaces: {reason}"
+    return None, [resolved.bundle.finding(STOCK_UNREAD, config.node, message)]
+
+
+def check_override(location: str, reference: str, scope: str) -> Results:
+    """Compare a checkpoint that is in no validated pair with its reference."""
+    try:
+        model = open_weights(location)
+        return Results(model.findings) + check_reference(model, open_reference(reference), scope)
+    except DraftdockError as error:
+        return Results(error.findings)
