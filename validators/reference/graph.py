@@ -81,6 +81,7 @@ def _tying(compared: Comparison) -> Iterator[Finding]:
     if model.config is None:
         raise Skip("the config could not be read")
     _require_headers(compared)
+    _require_weights(model)
     if model.config.tied != compared.reference.tied:
         own, theirs = ("tied", "untied") if model.config.tied else ("untied", "tied")
         message = f"The head is {own}, and the reference's is {theirs}"
@@ -130,6 +131,8 @@ def _require_headers(compared: Comparison) -> None:
 
 
 def _require_weights(model: PartialModel) -> None:
+    if model.config_only:
+        raise Skip("there are no weights to check")
     if not model.checkpoint.weights.complete:
         raise Skip("the checkpoint's headers could not all be read")
 

@@ -30,9 +30,9 @@ def inspect(cli_json, tmp_path, reference):
 
     def run(settings=None, against=reference, **options):
         shutil.rmtree(tmp_path / "own", ignore_errors=True)
-        own = make_checkpoint(
-            tmp_path / "own", config(**{"head_dim": 8} | (settings or {})), **options
-        )
+        stated = config(**{"head_dim": 8} | (settings or {}))
+        stated = {key: value for key, value in stated.items() if value is not None}
+        own = make_checkpoint(tmp_path / "own", stated, **options)
         return cli_json("inspect", own, "--reference", against)
 
     return run
