@@ -3,7 +3,6 @@
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from draftdock.findings.checks import Check, Skip
 from draftdock.findings.finding import Finding, Rule
@@ -71,7 +70,7 @@ def _config(compared: Comparison) -> Iterator[Finding]:
         raise Skip("the config could not be read")
     found = [d for d in config_differences(model, compared.reference) if d.kind == "config"]
     if found:
-        parts = [f"{d.name} is {_value(d.own)}, not {_value(d.reference)}" for d in found]
+        parts = list(map(_both_values, found))
         lead = f"The config differs from the reference's in {count(len(found), 'value')}"
         yield _finding(OTHER_CONFIG, model.checkpoint.config_path, lead, parts, found, limit=8)
 
@@ -162,10 +161,16 @@ def _pattern(difference: Difference) -> str:
     return shorten(difference.name, 120) + (f" ({several:,})" if several > 1 else "")
 
 
-def _value(value: Any) -> str:
-    if isinstance(value, str):
-        return quote(value)
-    return "not set" if value is None else shorten(json.dumps(value))
+def _both_values(difference: Difference) -> str:
+    own, theirs = (
+        quote(value) if isinstance(value, str) else shorten(json.dumps(value))
+        for value in (difference.own, difference.reference)
+    )
+    if difference.own is None:
+        return f"{difference.name} is set only in the reference, to {theirs}"
+    if difference.reference is None:
+        return f"{difference.name} is set only here, to {own}"
+    return f"{difference.name} is {own}, not {theirs}"
 
 
 CHECKS = (

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from draftdock.families.base import Architecture, Config
 from draftdock.families.graph import graph_values
+from draftdock.families.registry import find_architecture
 from draftdock.model.model import PartialModel
 from draftdock.model.reference import Reference
 
@@ -57,6 +58,8 @@ def tensor_differences(model: PartialModel, reference: Reference) -> list[Differ
 
 
 def _values(config: Config, architecture: Architecture | None) -> dict[str, Any]:
+    if architecture and architecture.private_layout:  # packed tensors do not change its config
+        architecture = find_architecture(config.raw)
     # A model's text-only and multimodal types share an architecture, but not their tensors.
     kind = config.model_type or (architecture.model_types[0] if architecture else "")
     return {"model_type": kind, **graph_values(config, architecture)}

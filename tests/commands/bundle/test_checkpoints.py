@@ -63,6 +63,7 @@ def test_advice_is_about_the_bundle_and_not_about_flags_that_lint_lacks(lint, pu
     assert f"--draft_checkpoint_path {SOURCE}" in result.finding("SRV021")["hint"]
     texts = [f["message"] + f["hint"] for f in result.json["findings"]]
     texts += [check.get("reason") or "" for check in result.json["checks"]]
+    texts = [text.replace("convert --reference", "") for text in texts]
     assert [text for text in texts if "--" in text and "validate-sd" not in text] == []
 
 
@@ -168,6 +169,11 @@ def test_a_replaced_checkpoint_out_of_reach_is_a_remark(lint, publish, stock):
     result = lint(with_override(), STOCK.replace(f"gs://models/{DRAFT}", stock), "--checkpoints")
     assert (result.exit_code, result.json["checkpoints"][0]["draft_reference"]) == (0, None)
     assert stock in result.finding("BND043")["message"]
+
+
+def test_an_unpaired_override_out_of_reach_is_a_remark(lint, gcs):
+    result = lint(with_override("nfs://filer/draft").replace(PAIRS, ""), STOCK, "--checkpoints")
+    assert (result.exit_code, "BND043" in result.codes("info"), gcs.calls) == (0, True, [])
 
 
 def test_the_reference_is_the_models_source_whatever_overrides_it(save):

@@ -37,7 +37,9 @@ def hold_sparse(gcs, folder):
     return "gs://models/stock"
 
 
-def test_a_70b_reference_is_checked_from_its_headers_alone(cli_json, gcs, tmp_path):
+def test_a_70b_reference_is_checked_from_its_headers_alone(
+    cli_json, gcs, tmp_path, record_property
+):
     def sparse(name, shards, **settings):
         settings = llama3("70b", bos_token_id=1, eos_token_id=2, **settings)
         return make_checkpoint(tmp_path / name, settings, shards=shards, sparse=True)
@@ -49,7 +51,7 @@ def test_a_70b_reference_is_checked_from_its_headers_alone(cli_json, gcs, tmp_pa
     same = cli_json("inspect", sparse("same", 7), "--reference", reference)
     checks = {check["code"]: check["status"] for check in same.json["checks"]}
     assert [checks[f"REF00{n}"] for n in range(2, 8)] == ["passed"] * 6
-    print(f"{gcs.served:,} bytes in {len(gcs.calls)} requests")
+    record_property("read", f"{gcs.served:,} bytes in {len(gcs.calls)} requests")
     assert gcs.served < 3_000_000
     assert len(set(gcs.files("read"))) == 30 + 2  # the shards, the index and the config
 

@@ -70,7 +70,7 @@ def test_other_values_shards_stamps_and_spellings_are_no_difference(inspect, set
         ({"hidden_act": "gelu"}, "2", 'hidden_act is "gelu", not "silu"', False),
         ({"rms_norm_eps": 1e-6}, "2", "rms_norm_eps is 1e-06, not 1e-05", False),
         ({"rope_theta": 1e4}, "2", "rope_theta is 10000.0, not 500000.0", False),
-        ({"rope_scaling": {**LLAMA3_ROPE, "factor": 8.0}}, "2", "factor is 8.0, not set", False),
+        ({"rope_scaling": {**LLAMA3_ROPE, "factor": 8.0}}, "2", "factor is set only here", False),
         ({"model_type": "mistral", "architectures": None}, "2", '"mistral", not "llama"', False),
     ],
 )

@@ -54,8 +54,13 @@ def replaced_checkpoint(
             return open_reference(location).location, []
         except DraftdockError as error:
             reason = f"{location} cannot be read ({error.finding.code})"
+    return None, [not_compared(resolved, config, reason)]
+
+
+def not_compared(resolved: Resolved, config: ModelConfig, reason: str) -> Finding:
+    """The remark that an entry's override has no reference, for this reason."""
     message = f"The override of {config.name} was not compared with what it replaces: {reason}"
-    return None, [resolved.bundle.finding(STOCK_UNREAD, config.node, message)]
+    return resolved.bundle.finding(STOCK_UNREAD, config.node, message)
 
 
 def check_override(location: str, reference: str, scope: str) -> Results:

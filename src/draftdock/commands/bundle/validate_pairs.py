@@ -7,8 +7,8 @@ from typing import Any
 
 from draftdock.bundle import rules
 from draftdock.bundle.resolved import Resolved
-from draftdock.bundle.spec import ModelConfig, Pair
-from draftdock.commands.bundle.reference import check_override, replaced_checkpoint
+from draftdock.bundle.spec import ROLES, ModelConfig, Pair
+from draftdock.commands.bundle.reference import check_override, not_compared, replaced_checkpoint
 from draftdock.commands.bundle.stock_tokenizer import compare_with_stock_tokenizer
 from draftdock.commands.validate_sd import validate_sd
 from draftdock.findings.checks import Outcome, Results
@@ -57,13 +57,19 @@ def validate_pairs(
     parts: list[Results] = []
     records = []
     for resolved in bundles:
-        references: dict[str, str | None] = {}
-        for config in resolved.bundle.configs:
-            references[config.name], remarks = replaced_checkpoint(resolved, config, mounts)
-            if source := config.override.get("source").text:
-                remarks += compare_with_stock_tokenizer(resolved, config, source, mounts)
-            parts.append(Results(tuple(remarks)))
+        references: dict[str, str | None] = dict.fromkeys(resolved.bundle.by_name)
+        paired = {pair.name(role) for pair in resolved.bundle.pairs for role in ROLES}
         sources = _Sources(resolved, mounts, references)
+        for config in resolved.bundle.configs:
+            if config.override.get("source").text and sources.location(config):
+                references[config.name], remarks = replaced_checkpoint(resolved, config, mounts)
+                source = config.source(resolved.catalog)
+                remarks += compare_with_stock_tokenizer(resolved, config, source, mounts)
+                parts.append(Results(tuple(remarks)))
+            elif config.override.get("source").text and config.name not in paired:
+                parts.append(
+                    Results((not_compared(resolved, config, "it cannot be read from here"),))
+                )
         validated: set[str] = set()
         for pair, draft, target in resolved.whole_pairs():
             results, record = _check_pair(sources, pair, draft, target, options)
@@ -72,7 +78,7 @@ def validate_pairs(
             if sources.location(draft) and sources.location(target):
                 validated |= {draft.name, target.name}
         for config in resolved.bundle.configs:
-            reference, location = references[config.name], sources.location(config)
+            reference, location = references.get(config.name), sources.location(config)
             if reference and location and config.name not in validated:
                 scope = f"{resolved.bundle.label}, {config.name}"
                 parts.append(check_override(location, reference, scope))
