@@ -91,13 +91,11 @@ def scan(store: Store, weights: Weights, listed: Iterable[str], progress: Progre
                 all_zeros.discard(tensor.name)
 
     def read(name: str) -> None:
-        whole = [(name, 0, store.files[name].size)]
         if name in files:
-            with store.reading_ahead(whole):
+            with store.reading_ahead([(name, 0, store.files[name].size)]):
                 (read_pytorch if files[name].metadata is None else read_safetensors)(files[name])
         if name in wanted and name not in checksums:
-            with store.reading_ahead(whole):
-                checksums[name] = checksum.file_crc32c(store, name, meter.advance)
+            checksums[name] = checksum.file_crc32c(store, name, meter.advance)
 
     run_jobs(read, sorted(sizes), default_workers(), meter, stop_seconds=WORKER_STOP_SECONDS)
     return Scan(checksums, [bad[key] for key in sorted(bad)], frozenset(all_zeros))
