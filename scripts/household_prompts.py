@@ -28,7 +28,8 @@ TEMPLATES = {
         "Can I use vinegar on {}?|How do I get a bad smell out of {}?|"
         "I spilled coffee on {}. What now?|Which mistakes do people make when cleaning {}?|"
         "Guests arrive in an hour. How do I freshen up {}?|How do I keep {} looking new?|"
-        "Is there a way to clean {} that is safe for pets?|Write a short checklist for cleaning {}.",
+        "Is there a way to clean {} that is safe for pets?|"
+        "Write a short checklist for cleaning {}.",
         "a wool rug|an oven|a leather sofa|a mattress|a cast-iron pan|a wooden floor|"
         "a dishwasher|linen curtains|a marble worktop|a microwave|a down pillow|a kettle|"
         "a washing machine|a chopping board|a car seat|a keyboard|a bathroom mirror|"

@@ -77,7 +77,7 @@ def test_tokens_are_drawn_as_often_as_their_probability_says():
     import torch
 
     probabilities, generator = torch.tensor([0, 0.7, 0, 0.1, 0.2, 0]), np.random.default_rng(0)
-    written = [local._draw(probabilities, generator).ids[0] for _ in range(4000)]
+    written = [local.draw(probabilities, generator).ids[0] for _ in range(4000)]
     assert np.bincount(written, minlength=6) / 4000 == pytest.approx(
         probabilities.numpy(), abs=0.02
     )

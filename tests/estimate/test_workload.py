@@ -110,7 +110,7 @@ def test_only_missing_answers_are_written_by_the_target(estimate, weightless, tm
     result = estimate(target=weightless, prompts=prompts)
     assert (result.exit_code, result.codes()) == (2, {"EST005"})
     assert "line 2" in result.finding("EST005")["message"]
-    assert estimate(prompts=prompts, temperature=0.7).codes() == {"RUN001"}
+    assert estimate(target=weightless, prompts=prompts, temperature=0.7).codes() == {"RUN001"}
 
 
 @pytest.mark.parametrize("name", ["config.json", "tokenizer.json"])

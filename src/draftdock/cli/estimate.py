@@ -29,8 +29,14 @@ _setting = partial(setting, Settings)
 @options.checkpoint("--draft_checkpoint_path", "A draft (repeatable)", multiple=True)
 @workload_options
 @answer_options
+@click.option(
+    "--score_target",
+    is_flag=True,
+    help="Stream the target's weights over recorded or endpoint answers, and compare the draft "
+    "with its own choices. A target of any size fits.",
+)
 @_setting("max_new_tokens", int, "N", "The most tokens of each answer that are scored.")
-@_setting("temperature", float, "T", "The sampling temperature. Above 0, the target runs here.")
+@_setting("temperature", float, "T", "The sampling temperature. Above 0, the weights are needed.")
 @_setting("gamma", int, "N", "The tokens drafted per step at which drafts are judged.")
 @click.option(
     "--cost_ratio",

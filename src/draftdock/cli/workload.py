@@ -63,4 +63,7 @@ answer_options = _together(
     click.option("--serving_name", metavar="NAME", help="The target's name at --endpoint."),
     options.cache_location,
     click.option("--refresh", is_flag=True, help="Get new answers, even where some were kept."),
+    click.option(
+        "--export_answers", metavar="FILE", help="Also write the answers as a chat data set."
+    ),
 )

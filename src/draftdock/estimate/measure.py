@@ -12,7 +12,7 @@ from draftdock.findings.finding import DraftdockError, Finding
 from draftdock.inference.answers import loading, memory
 from draftdock.inference.answers.collect import collect_answers
 from draftdock.inference.answers.encoder import Encoder
-from draftdock.inference.answers.endpoint import Endpoint
+from draftdock.inference.answers.origins import Sources
 from draftdock.inference.workload.prompts import Prompt
 from draftdock.model.model import PartialModel
 from draftdock.system.progress import Stage
@@ -23,26 +23,25 @@ def measure(
     drafts: Sequence[PartialModel],
     ratios: Mapping[str, float | None],
     prompts: Sequence[Prompt],
-    api: Endpoint | None,
+    sources: Sources,
     settings: Settings,
     stage: Stage,
 ) -> tuple[Estimate | None, list[Finding]]:
     """The estimate, if any draft could be measured. One that fails does not stop the others."""
     memory.devices(settings.device)
+    api = sources.api
     examples, findings = encoder.examples(prompts, drafts, settings, "endpoint" if api else "local")
     ready = []  # whatever can be known to fail is found before the target writes a token
     for draft in drafts:
         try:
             runnable = loading.prepare(draft, examples, settings)
-            cost = preflight.draft_cost(
-                draft, runnable.spec, encoder.target, ratios[draft.location]
-            )
+            cost = preflight.draft_cost(draft, encoder.target, ratios[draft.location])
             ready.append((draft, runnable, cost))
         except DraftdockError as error:
             findings += [finding for finding in error.findings if finding not in findings]
     if not ready:
         return None, findings
-    examples, doubts, runs = collect_answers(examples, encoder, api, settings, stage)
+    examples, doubts, runs = collect_answers(encoder, examples, sources, settings, stage)
     findings += doubts
     predictions, scores = [], {}
     for number, (draft, runnable, cost) in enumerate(ready, 1):

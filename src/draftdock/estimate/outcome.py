@@ -40,6 +40,14 @@ class Estimate:
         return set(self.origins) != {"local"}
 
     @property
+    def approximate(self) -> bool:
+        """Whether the target scored text that it would not have written at this temperature."""
+        return any(
+            example.origin != "local" and bool(example.samples or example.preferred)
+            for example in self.examples
+        )
+
+    @property
     def tokens(self) -> int:
         return sum(len(example.answer) for example in self.examples)
 
@@ -59,6 +67,7 @@ class Estimate:
                 "answers": self.origins,
                 "recorded_by": recorded_by(self.examples),
                 "retokenised": self.retokenised,
+                "approximate": self.approximate,
                 "cut_answers": self.cut_answers,
                 "endpoint": self.api and self.api.address.shown,
                 "serving_name": self.api and self.api.serving_name,

@@ -35,8 +35,14 @@ class Piece(NamedTuple):
     note: str
 
 
-def render_page(estimate: Estimate, findings: Sequence[Finding], decode: Decode) -> str:
-    """The page's HTML. `decode` turns token ids into text."""
+def render_page(
+    estimate: Estimate,
+    findings: Sequence[Finding],
+    decode: Decode,
+    template: str = "estimate/page.html",
+    **more: Any,
+) -> str:
+    """The page's HTML. `decode` turns token ids into text; `more` is for another template."""
     import jinja2
 
     environment = jinja2.Environment(
@@ -45,7 +51,7 @@ def render_page(estimate: Estimate, findings: Sequence[Finding], decode: Decode)
         trim_blocks=True,
         lstrip_blocks=True,
         loader=jinja2.FunctionLoader(
-            lambda name: resources.files(__package__).joinpath(name).read_text("utf-8")
+            lambda name: resources.files("draftdock").joinpath(name).read_text("utf-8")
         ),
     )
     environment.filters |= {
@@ -56,7 +62,8 @@ def render_page(estimate: Estimate, findings: Sequence[Finding], decode: Decode)
         "shorten": shorten,
     }
     best = estimate.best
-    page = environment.get_template("page.html").render(
+    page = environment.get_template(template).render(
+        **more,
         version=__version__,
         estimate=estimate,
         best=best,

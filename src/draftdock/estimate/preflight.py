@@ -33,17 +33,18 @@ def check_models(
     drafts: Sequence[PartialModel],
     unanswered: Sequence[Prompt],
     policy: Policy,
+    scoring: bool = False,
 ) -> tuple[list[Finding], list[PartialModel]]:
     """The findings, and the drafts that can be measured. Layout and padding rows do not matter.
 
-    The target's weights count only if it has `unanswered` prompts to answer here.
+    The target's weights count only if it has `unanswered` prompts to answer here, or is `scoring`.
     """
 
     def sound(model: PartialModel, found: Sequence[Finding]) -> bool:
         failed = any(f.severity == "error" and not policy.ignores(f) for f in found)
         return not failed and model.config is not None and model.tokenizer is not None
 
-    findings = list(_check_target(target, unanswered))
+    findings = list(_check_target(target, unanswered, scoring))
     if not sound(target, findings):
         return findings, []
     usable = []
@@ -54,6 +55,12 @@ def check_models(
         usable += [draft] * sound(draft, found)
         findings += [finding for finding in found if finding not in findings]
     return findings, usable
+
+
+def has_local_weights(target: PartialModel) -> bool:
+    """Whether all the target's weights are in a folder on this machine."""
+    checkpoint = target.checkpoint
+    return bool(checkpoint.store.folder and target.tensors and checkpoint.weights.complete)
 
 
 def _check_runnable(model: PartialModel, scope: str) -> tuple[Finding, ...]:
@@ -68,9 +75,11 @@ def _measured_here(finding: Finding) -> Finding:
     return replace(finding, hint="None is needed if the rate is good: it includes the effect.")
 
 
-def _check_target(target: PartialModel, unanswered: Sequence[Prompt]) -> Sequence[Finding]:
+def _check_target(
+    target: PartialModel, unanswered: Sequence[Prompt], scoring: bool
+) -> Sequence[Finding]:
     weightless = target.checkpoint.weights.format is None
-    if target.config is None or (unanswered and not weightless):
+    if target.config is None or ((unanswered or scoring) and not weightless):
         return _check_runnable(target, "target")
     if unanswered:
         first = unanswered[0]
@@ -81,6 +90,10 @@ def _check_target(target: PartialModel, unanswered: Sequence[Prompt]) -> Sequenc
         message += f" (the first on line {first.line} of {first.source})" if first.line else ""
         others = [f for f in target.findings if f.code != NOT_A_CHECKPOINT.code]
         return [NO_TARGET_WEIGHTS.finding(target.location, message), *others]
+    if scoring:
+        message = "The target has no weights, so it cannot score the answers"
+        hint = "Give the target with its weights, or leave out --score_target."
+        return [NO_TARGET_WEIGHTS.finding(target.location, message, hint=hint)]
     of_weights = target.checkpoint.findings
     of_tokenizer = [f for f in target.findings if target.tokenizer is None and f not in of_weights]
     return [*of_tokenizer, *run_checks(tokenizer.CHECKS, target, "target").findings]
@@ -100,20 +113,23 @@ def check_rows_agree(target: PartialModel, draft: PartialModel) -> tuple[list[Fi
     return [remark], fix
 
 
-def draft_cost(
-    draft: PartialModel, spec: network.NetworkSpec, target: PartialModel, given: float | None
-) -> Cost:
+def draft_cost(draft: PartialModel, target: PartialModel, given: float | None) -> Cost:
     """The given ratio, or that of the weights read per token, which bound decoding's speed."""
     if given is not None:
         return Cost(given, "given")
+    (ours, sparse), (theirs, also_sparse) = _read_per_token(draft), _read_per_token(target)
+    return Cost(ours / theirs, "active parameters" if sparse or also_sparse else "parameters")
+
+
+def _read_per_token(model: PartialModel) -> tuple[int, bool]:
+    """By the architecture's own tensors, else by transformers'; and whether there are experts."""
     try:
-        whole = network.network_spec(target)
+        known = model.expected is not None and model.parameter_counts
+        counts = known or network.network_spec(model)
     except DraftdockError as error:
-        message = f"The target's parameters cannot be counted. {error.finding.message}"
+        message = f"The model's parameters cannot be counted. {error.finding.message}"
         raise rules.COST_UNKNOWN.error(error.finding.subject, message) from None
-    for model, counted in ((draft, spec), (target, whole)):
-        if not counted.read_per_token:
-            message = "The config does not say how many experts a token is routed to"
-            raise rules.COST_UNKNOWN.error(model.checkpoint.config_path, message)
-    ratio = (spec.read_per_token or 0) / (whole.read_per_token or 1)
-    return Cost(ratio, "active parameters" if spec.sparse or whole.sparse else "parameters")
+    if not counts.read_per_token:
+        message = "The config does not say how many experts a token is routed to"
+        raise rules.COST_UNKNOWN.error(model.checkpoint.config_path, message)
+    return counts.read_per_token, counts.sparse

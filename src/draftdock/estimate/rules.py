@@ -6,6 +6,7 @@ COST_UNKNOWN = Rule(
     "EST011",
     "error",
     "The draft's relative cost is known",
+    problem="The draft's relative cost is unknown",
     why="The default comes from the parameters that each model reads for one token, which this "
     "config does not reveal.",
     fix="Pass --cost_ratio: the draft's time for one token divided by the target's.",
@@ -15,6 +16,7 @@ FEW_PROMPTS = Rule(
     "EST015",
     "info",
     "There are enough prompts for an interval",
+    problem="There are too few prompts for an interval",
     why="Resampling a handful of prompts understates how much others would differ.",
     fix="Give 30 or more prompts from real traffic with --prompts.",
 )
@@ -22,6 +24,7 @@ LOOPING = Rule(
     "EST016",
     "info",
     "The target's answers do not repeat themselves",
+    problem="The target's answers repeat themselves",
     why="A model that is stuck in a loop is easy to predict, which raises the rate above that of "
     "useful answers.",
     fix="Read those answers. If real traffic has none like them, leave their prompts out.",
@@ -30,14 +33,16 @@ SLOWER = Rule(
     "EST020",
     "warning",
     "The best draft speeds up decoding by 5% or more",
+    problem="The best draft gains less than 5% in decoding",
     why="Drafting costs time at every step. Too few accepted tokens make serving slower than the "
     "target alone.",
-    fix="Try a smaller draft, or one tuned on the target's own answers.",
+    fix="Try a smaller draft, or train this one on the target's answers with draftdock distill.",
 )
 PREFILL_OUTWEIGHS = Rule(
     "EST021",
     "warning",
     "The gain in decoding outweighs the draft's reading of the prompt",
+    problem="Reading the prompt costs more than decoding gains",
     why="The draft must read the whole prompt too. A short answer does not win that time back.",
     fix="Serve requests with long prompts and short answers from the target alone.",
 )
@@ -45,13 +50,15 @@ LOW_ACCEPTANCE = Rule(
     "EST022",
     "error",
     "The best draft reaches --min_acceptance",
+    problem="The best draft misses --min_acceptance",
     why="The gate was set to keep a draft that agrees too rarely from being deployed.",
-    fix="Tune the draft on the target's answers, starting with the weakest categories.",
+    fix="Train the draft on the target's answers with draftdock distill.",
 )
 LOW_SPEEDUP = Rule(
     "EST023",
     "error",
     "The best draft reaches --min_speedup",
+    problem="The best draft misses --min_speedup",
     why="The gate was set to keep a draft that gains too little from being deployed.",
     fix="Try another draft or --gamma, and replace the assumed --cost_ratio with a measured one.",
 )
@@ -59,6 +66,7 @@ NEEDS_ALIGNING = Rule(
     "EST024",
     "info",
     "The draft has the target's number of embedding rows",
+    problem="The draft must be aligned before it is deployed",
     why="The rate is measured over the tokenizer's ids, but the platform only pairs equal sizes.",
     fix="Run draftdock convert on the draft with --align_to TARGET before you deploy it.",
 )

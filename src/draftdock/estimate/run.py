@@ -1,27 +1,36 @@
 """`estimate`: check the pair, get the target's answers, score each draft, and predict."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 from draftdock.estimate import advice, preflight
+from draftdock.estimate.outcome import Estimate
 from draftdock.estimate.page import render_page
+from draftdock.estimate.results import ResultFiles
 from draftdock.estimate.settings import Settings
 from draftdock.estimate.summary import summarise
-from draftdock.findings.finding import DraftdockError
 from draftdock.findings.report import DEFAULT_POLICY, Policy, Report
 from draftdock.findings.rules import USAGE
+from draftdock.findings.wording import command
 from draftdock.inference import network
 from draftdock.inference.answers.encoder import Encoder
 from draftdock.inference.answers.endpoint import Endpoint, parse_endpoint
-from draftdock.inference.answers.origins import chosen_prompts
+from draftdock.inference.answers.export import chat_data_set
+from draftdock.inference.answers.origins import Sources, chosen_prompts
 from draftdock.inference.workload.prompts import Prompt
 from draftdock.inference.workload.read import read_workload
 from draftdock.model.loading import open_model
-from draftdock.model.model import ModelTokens
+from draftdock.model.model import ModelTokens, PartialModel
 from draftdock.storage import Location
 from draftdock.system import container
-from draftdock.system.files import refuse_inside, write_result
 from draftdock.system.progress import Stage, no_stages
+
+_SHARED_WITH_DISTILL = (
+    *("prompts", "prompt_column", "answer_column", "category_column", "sample", "skip_unusable"),
+    *("no_chat_template", "ignore_recorded", "serving_name", "cache_location", "max_new_tokens"),
+    *("gamma", "cost_ratio", "seed"),
+)
 
 
 def estimate_speedup(
@@ -38,6 +47,7 @@ def estimate_speedup(
     ignore_recorded: bool = False,
     endpoint: str | None = None,
     serving_name: str | None = None,
+    score_target: bool = False,
     cache_location: Location | None = None,
     refresh: bool = False,
     max_new_tokens: int = Settings.max_new_tokens,
@@ -50,6 +60,7 @@ def estimate_speedup(
     min_acceptance: float | None = None,
     min_speedup: float | None = None,
     html: Location | None = None,
+    export_answers: Location | None = None,
     device: str = Settings.device,
     dtype: str = Settings.dtype,
     batch_size: int = Settings.batch_size,
@@ -63,10 +74,11 @@ def estimate_speedup(
     left out of it, with an error finding. Raises `DraftdockError` if no measurement can start.
     """
     given = draft_checkpoint_path
-    draft_paths = [given] if isinstance(given, str | os.PathLike) else list(given)
+    draft_paths = [given] if isinstance(given, str) or not isinstance(given, Iterable) else [*given]
     ratios = _cost_ratios(cost_ratio, len(draft_paths))
     cost_ratio = ratios[0] if len(set(ratios)) == 1 else None
-    settings = Settings.taken_from(locals())
+    arguments = dict(locals())
+    settings = Settings.taken_from(arguments)
     paths = (target_checkpoint_path, *draft_paths)
     cache = container.cache_folder(cache_location, paths)
     api = parse_endpoint(endpoint, serving_name, cache, refresh)
@@ -80,16 +92,17 @@ def estimate_speedup(
         skip_unusable=skip_unusable,
     )
     asked = chosen_prompts(workload, ignore_recorded)
-    _check_usage(settings, asked, api, html, prompts)
+    results = ResultFiles(html, export_answers, prompts, paths)
     target = open_model(target_checkpoint_path)
     opened = [open_model(path) for path in draft_paths]
     drafts = {model.location: model for model in opened}
     ratio_of = {model.location: ratio for model, ratio in zip(opened, ratios, strict=True)}
-    if html is not None:
-        refuse_inside(html, paths)  # now, and not after the long measurement
 
+    scoring = _must_score(target, asked, api, settings) or score_target
     unanswered = [] if api else [prompt for prompt in asked if prompt.completion is None]
-    findings, usable = preflight.check_models(target, [*drafts.values()], unanswered, policy)
+    findings, usable = preflight.check_models(
+        target, [*drafts.values()], unanswered, policy, scoring
+    )
     findings[:0] = workload.findings
     if not usable or not isinstance(target, ModelTokens):
         return Report("estimate", tuple(findings), data={"drafts": []})
@@ -97,7 +110,8 @@ def estimate_speedup(
     from draftdock.estimate.measure import measure  # imports torch
 
     encoder = Encoder(target, chat=not no_chat_template)
-    estimate, found = measure(encoder, usable, ratio_of, asked, api, settings, stage)
+    sources = Sources(api, cache / "answers", refresh, scoring)
+    estimate, found = measure(encoder, usable, ratio_of, asked, sources, settings, stage)
     findings += found
     if estimate is None:  # without the policy: nothing was measured, so nothing can pass
         return Report("estimate", tuple(findings), data={"drafts": []})
@@ -112,19 +126,19 @@ def estimate_speedup(
         findings += remarks
     if align := data["drafts"][0]["align_command"]:
         closing.append(f"Before it is deployed, the draft needs the target's rows: {align}")
-    summary = list(summarise(estimate))
-    if html is not None:
-        page = render_page(estimate, findings, encoder.decode)
-        try:
-            write_result(html, page.encode(), paths)
-            summary.append(f"Page: {os.fspath(html)}")
-        except DraftdockError as error:  # the measurement took long, so it is still reported
-            findings += error.findings
+    data["distill_command"] = None
+    if advice.held_back_by_acceptance(estimate):
+        data["distill_command"] = _distill_command(estimate, arguments)
+        closing.append(f"Acceptance holds this pair back. To raise it: {data['distill_command']}")
+    written, unwritten = results.write(
+        lambda: render_page(estimate, findings, encoder.decode),
+        lambda: chat_data_set(encoder, estimate.examples),
+    )
     return Report(
         "estimate",
-        findings=tuple(findings),
+        findings=(*findings, *unwritten),
         data=data,
-        summary=tuple(summary),
+        summary=(*summarise(estimate), *written),
         closing=tuple(closing),
         headline="" if recommendation.decision == "use" else recommendation.headline,
         policy=policy,
@@ -146,23 +160,34 @@ def _cost_ratios(given: float | Sequence[float] | None, drafts: int) -> list[flo
     return ratios
 
 
-def _check_usage(
-    settings: Settings,
-    asked: Sequence[Prompt],
-    api: Endpoint | None,
-    html: Location | None,
-    prompts: Location | None,
-) -> None:
-    if settings.temperature and (api or any(prompt.completion is not None for prompt in asked)):
+def _must_score(
+    target: PartialModel, asked: Sequence[Prompt], api: Endpoint | None, settings: Settings
+) -> bool:
+    """Whether a temperature needs the target's probabilities for answers that are only text."""
+    if not settings.temperature or not (api or any(p.completion is not None for p in asked)):
+        return False
+    if target.checkpoint.weights.format is None:
         raise USAGE.error(
             "--temperature",
             "Recorded and endpoint answers give only the greedy rate: they hold no probabilities",
-            hint="Leave out --temperature, or run the target here: with --ignore_recorded and "
-            "without --endpoint.",
+            hint="Leave out --temperature, or give the target with its weights, of any size.",
         )
-    if html is not None:
-        page = os.path.realpath(os.path.expanduser(html))
-        if os.path.isdir(page):
-            raise USAGE.error(os.fspath(html), "--html names a folder", hint="Give a file's name.")
-        if prompts is not None and page == os.path.realpath(os.path.expanduser(prompts)):
-            raise USAGE.error(os.fspath(html), "--html would overwrite the prompts file")
+    return True
+
+
+def _distill_command(estimate: Estimate, arguments: Mapping[str, Any]) -> str:
+    """The command that trains the best draft on the same workload and answers."""
+    draft = estimate.best.draft
+    output = draft.partition("@")[0].rstrip("/").rpartition("/")[2] if "://" in draft else draft
+    if os.path.isfile(output):
+        output = os.path.dirname(os.path.abspath(output))
+    elif os.path.basename(output) in (".", ".."):
+        output = os.path.abspath(output)
+    words = ["--target_checkpoint_path", estimate.target, "--draft_checkpoint_path", draft]
+    words += ["--output_path", f"{output}-distilled"]
+    given = {name: arguments[name] for name in _SHARED_WITH_DISTILL}
+    given["endpoint"] = estimate.api and estimate.api.address.shown  # without its secrets
+    for name, value in given.items():
+        if value not in (None, getattr(Settings, name, False)):
+            words += [f"--{name}"] if value is True else [f"--{name}", value]
+    return command("distill", *words)

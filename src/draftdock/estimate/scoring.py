@@ -51,7 +51,7 @@ def score(
 def _compare(logits: Tensor, example: Example, piece: slice, temperature: float) -> Score:
     proposed = logits.argmax(-1).cpu().numpy()
     if example.samples is None:
-        agrees = (proposed == example.answer[piece]).astype(np.float64)
+        agrees = (proposed == (example.preferred or example.answer)[piece]).astype(np.float64)
         return Score(agrees, agrees, proposed)
     # The sum of min(p, q) over the vocabulary is the mean of min(1, q / p) over draws from p.
     # For the token that was written, that ratio is the chance that it came from the draft.

@@ -17,6 +17,8 @@ def method(estimate: Estimate) -> str:
     temperature = estimate.settings.temperature
     rate = f"the rate at temperature {temperature:g}" if temperature else "the greedy rate"
     rate += " on re-tokenised text" if estimate.retokenised else ""
+    if estimate.approximate:
+        rate += ", and approximate: the target scored those answers, but would write others"
     return f"{count(estimate.tokens, 'token')} of {answers}. This is {rate}."
 
 
@@ -46,7 +48,7 @@ def summarise(estimate: Estimate) -> Iterator[str]:
     yield f"Target:   {estimate.target}"
     yield f"Prompts:  {estimate.examples[0].prompt.source}"
     yield f"Measured: {method(estimate)}"
-    yield from _table(
+    yield from table(
         f"At draft length {best.gamma}, with 95% intervals:",
         ("acceptance", "tokens/step", "speed-up", "cost", "best length", "draft"),
         [
@@ -62,7 +64,7 @@ def summarise(estimate: Estimate) -> Iterator[str]:
         ],
     )
     whose = " for the best draft" if len(estimate.drafts) > 1 else ""
-    yield from _table(
+    yield from table(
         f"Tokens per step by draft length{whose}:",
         ("length", "formula", "replayed", "speed-up", ""),
         [
@@ -78,7 +80,7 @@ def summarise(estimate: Estimate) -> Iterator[str]:
     )
     if len(best.categories) > 1:
         shown = best.categories[:_MOST_CATEGORIES]
-        yield from _table(
+        yield from table(
             "By category:" if shown == best.categories else f"The {len(shown)} weakest categories:",
             ("acceptance", "speed-up", "prompts", "category"),
             [
@@ -86,7 +88,7 @@ def summarise(estimate: Estimate) -> Iterator[str]:
                 for c in shown
             ],
         )
-    yield from _table(
+    yield from table(
         "Worst prompts:",
         ("acceptance", "line", "prompt"),
         [
@@ -101,8 +103,8 @@ def summarise(estimate: Estimate) -> Iterator[str]:
     yield from (f"  {line}" for line in assumptions(estimate, best))
 
 
-def _table(title: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> Iterator[str]:
-    """Figures aligned on the right, then one column of free text."""
+def table(title: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> Iterator[str]:
+    """Lines with the figures aligned on the right, then one column of free text."""
     widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
     yield ""
     yield title

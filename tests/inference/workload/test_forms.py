@@ -160,6 +160,7 @@ def test_flags_name_ambiguous_and_unusual_columns(tmp_path):
         ("p.csv", "sep=;\nprompt;category\nGrüße, Köln;x\n".encode()),
         ("p.csv", "prompt\nGrüße, Köln\n".encode()),
         ("p.csv", ',prompt\n0,"Grüße, Köln"\n'.encode()),
+        ("p.csv", 'Report, March\n\nid, prompt\n1, "Grüße, Köln"\n'.encode()),
         ("p.txt", "prompt\tid\nGrüße, Köln\t1\n".encode()),
         ("p.txt", "Grüße, Köln\n".encode()),
     ],

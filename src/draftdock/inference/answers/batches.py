@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from draftdock.inference.answers.examples import Example
+from draftdock.inference.answers.examples import Example, Likeliest
+from draftdock.inference.answers.kept import TOP_TOKENS
 from draftdock.inference.answers.rules import NOT_FINITE
 
 PREFILL_CHUNK = 256  # positions in one forward pass over prompts
@@ -86,3 +87,9 @@ class BatchReader:
 def distribution_of(logits: Tensor, temperature: float) -> Tensor:
     """The probabilities at a temperature. Shifting first keeps one near 0 from overflowing."""
     return ((logits - logits.amax(-1, keepdim=True)) / max(temperature, 1e-30)).softmax(-1)
+
+
+def likeliest_of(logits: Tensor) -> Likeliest:
+    """The likeliest tokens at each row of logits."""
+    values, ids = logits.log_softmax(-1).topk(min(TOP_TOKENS, logits.shape[-1]))
+    return Likeliest(ids.int().cpu().numpy(), values.cpu().numpy())

@@ -4,6 +4,7 @@ import copy
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 
 from draftdock.findings.finding import DraftdockError, Finding
 from draftdock.findings.wording import count, quote, some
@@ -38,6 +39,32 @@ class Encoder:
     def decode(self, ids: Sequence[int]) -> str:
         with runtime.guarded(self._tokenizer.path):
             return str(self._runtime.decode(list(map(int, ids)), skip_special_tokens=False))
+
+    @cached_property
+    def ids_by_text(self) -> dict[str, int]:
+        """Each token by the text that it adds to an answer. Parts of a character have none."""
+        before = self.encode("a")  # at the start of a text, a leading space may be dropped
+        start, ids = len(self.decode(before)), range(self.vocabulary)
+        with runtime.guarded(self._tokenizer.path):
+            texts = self._runtime.decode_batch(
+                [[*before, i] for i in ids], skip_special_tokens=False
+            )
+        # The last id wins: SentencePiece lists its spare single bytes first.
+        return {t[start:]: i for i, t in enumerate(texts) if t[start:] and "\ufffd" not in t}
+
+    @cached_property
+    def end_of_turn(self) -> int | None:
+        """The stop token that follows an answer in the chat template, else any of the target's."""
+        stop_ids, after = self.target.stop_ids, ""
+        if "default" in self._tokenizer.chat_templates:
+            turns = [
+                {"role": role, "content": role.upper()} for role in ("user", "assistant", "user")
+            ]
+            [rendering] = chat.render_prompts(self._tokenizer, [(turns, None)])
+            after = (rendering.text or "").rpartition("ASSISTANT")[2]
+        return next(
+            (id for id in self.encode(after) if id in stop_ids), min(stop_ids, default=None)
+        )
 
     def examples(
         self,

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -26,9 +26,14 @@ if TYPE_CHECKING:
     from draftdock.net.client import Client
 
 SCHEMA_VERSION = 1
+TOP_LOGPROBS = 20  # the most that OpenAI's API allows
 _SECONDS = 120.0  # an answer comes in one piece, so the server is silent until it is whole
+_LOGPROBS: dict[str, dict[str, Any]] = {
+    "chat/completions": {"logprobs": True, "top_logprobs": TOP_LOGPROBS},
+    "completions": {"logprobs": 5},
+}
 
-log = logging.getLogger("draftdock.estimate")
+log = logging.getLogger("draftdock.answers")
 
 
 @dataclass(frozen=True)
@@ -42,12 +47,16 @@ class Endpoint:
         return f"{self.serving_name} at {self.address.shown}"
 
 
+Token = tuple[str, dict[str, float]]  # as written, and the log-probabilities of the likeliest
+
+
 @dataclass(frozen=True)
 class Reply:
     text: str
     cut: bool  # by the limit on tokens
     withheld: bool  # reasoning or a tool call came apart from the text
     prompt_tokens: int | None  # as the server counted them
+    tokens: tuple[Token, ...] = ()  # if they were asked for and given
 
 
 def parse_endpoint(
@@ -65,9 +74,18 @@ def parse_endpoint(
 
 
 def ask(
-    endpoint: Endpoint, examples: Sequence[Example], progress: Progress
+    endpoint: Endpoint,
+    examples: Sequence[Example],
+    progress: Progress,
+    take: Callable[[Example, Reply], None] = lambda example, reply: None,
+    *,
+    likeliest: bool = False,
 ) -> tuple[list[Reply], list[Finding]]:
-    """The greedy reply to each example's prompt, and warnings about them."""
+    """The greedy reply to each example's prompt, and warnings about them.
+
+    With `likeliest`, top log-probabilities are asked for until the server rejects that. They are
+    large, so only `take` sees them, as each reply arrives.
+    """
     from draftdock.net.client import default_timeout
 
     replies, unkept, reused = [], [], 0
@@ -75,21 +93,35 @@ def ask(
     with connect(endpoint.address, timeout=max(_SECONDS, default_timeout())) as api:
         for example in examples:
             route = "chat/completions" if example.chat else "completions"
-            body = _request(example, endpoint.serving_name)
-            # The query may pick a deployment, so it counts; only the digest is stored.
-            key = json.dumps([endpoint.address.url(route), body], sort_keys=True)
-            path = endpoint.folder / f"{hashlib.sha256(key.encode()).hexdigest()}.json"
-            reply = None if endpoint.refresh else _kept(path)
+            plain = _request(example, endpoint.serving_name)
+            forms = [plain | _LOGPROBS[route], plain]
+            bodies = forms if likeliest else [plain]
+            kept = (_kept(_path(endpoint, route, body)) for body in forms)
+            reply = None if endpoint.refresh else next(filter(None, kept), None)
             reused += reply is not None
-            if reply is None:
-                reply = _reply(_post(api, route, body), f"{endpoint.address.shown}/{route}")
-                unkept += _keep(path, reply)  # at once, so that a stopped run continues here
-            replies.append(reply)
+            while reply is None:
+                body = bodies.pop(0)
+                try:
+                    reply = _reply(_post(api, route, body), f"{endpoint.address.shown}/{route}")
+                except DraftdockError as error:
+                    if not bodies or error.finding.details.get("status") not in (400, 422, 501):
+                        raise
+                    likeliest = False
+                else:  # at once, so that a stopped run continues here
+                    unkept += _keep(_path(endpoint, route, body), reply)
+            take(example, reply)
+            replies.append(replace(reply, tokens=()))
             progress(len(replies), len(examples))
     if reused:
-        kept = count(reused, "answer")
-        log.info("Reused %s from %s; --refresh asks again", kept, endpoint.folder)
+        answers = count(reused, "answer")
+        log.info("Reused %s from %s; --refresh asks again", answers, endpoint.folder)
     return replies, [*unkept[:1], *_doubts(endpoint, examples, replies)]
+
+
+def _path(endpoint: Endpoint, route: str, body: dict[str, Any]) -> Path:
+    """The URL's query may pick a deployment, so it counts; only the digest is stored."""
+    key = json.dumps([endpoint.address.url(route), body], sort_keys=True)
+    return endpoint.folder / f"{hashlib.sha256(key.encode()).hexdigest()}.json"
 
 
 def _post(api: "Client", route: str, body: dict[str, Any]) -> Any:
@@ -123,9 +155,26 @@ def _reply(document: Any, subject: str) -> Reply:
             cut=choice.get("finish_reason") == "length",
             withheld=any(map(message.get, ("reasoning", "reasoning_content", "tool_calls"))),
             prompt_tokens=counted if type(counted) is int and counted > 0 else None,
+            tokens=_tokens(choice.get("logprobs")) if hide(text) == text else (),
         )
     except (AttributeError, LookupError, TypeError):
         raise BAD_ANSWER.error(subject, "The reply has no text in choices[0]") from None
+
+
+def _tokens(logprobs: Any) -> tuple[Token, ...]:
+    """From either route's form. Servers that give none, or another form, still give the text."""
+    try:
+        if "content" in logprobs:
+            pairs = [
+                (token["token"], {top["token"]: top["logprob"] for top in token["top_logprobs"]})
+                for token in logprobs["content"]
+            ]
+        else:
+            pairs = list(zip(logprobs["tokens"], logprobs["top_logprobs"], strict=True))
+        json.dumps(pairs, allow_nan=False)
+        return msgspec.convert(pairs, tuple[Token, ...])
+    except (LookupError, TypeError, ValueError, msgspec.ValidationError):
+        return ()
 
 
 def _kept(path: Path) -> Reply | None:

@@ -1,11 +1,13 @@
 """A prompt and its answer as token ids."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from draftdock.findings.finding import Finding
 from draftdock.inference.workload.prompts import Prompt
 
 Origin = Literal["local", "recorded", "endpoint"]
@@ -16,6 +18,13 @@ class Samples(NamedTuple):
 
     ids: NDArray[np.int32]
     probabilities: NDArray[np.float32]
+
+
+class Likeliest(NamedTuple):
+    """The target's likeliest tokens, best first, in a row for each position of an answer."""
+
+    ids: NDArray[np.int32]
+    log_probabilities: NDArray[np.float32]  # -inf where a row has fewer tokens
 
 
 @dataclass(frozen=True)
@@ -29,3 +38,11 @@ class Example:
     answer: tuple[int, ...] = ()
     whole_length: int | None = None  # of the answer before any cut; None if that is unknown
     samples: Samples | None = None  # None at temperature 0
+    kept: Path | None = None  # the file with the target's `Likeliest` for this answer
+    preferred: tuple[int, ...] | None = None  # the target's own choices, if it scored the answer
+
+
+class Answers(NamedTuple):
+    examples: list[Example]
+    findings: list[Finding]
+    runs: dict[str, str]  # how the target ran, if it did

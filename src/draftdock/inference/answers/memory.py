@@ -59,9 +59,13 @@ def needed_bytes(
 ) -> int:
     """The weights, and the KV cache, attention scores and logits of the largest batch."""
     text = spec.config.get_text_config()
-    heads = getattr(text, "num_attention_heads", None) or 1
-    head = getattr(text, "head_dim", None) or text.hidden_size // heads
-    cached = 2 * text.num_hidden_layers * (getattr(text, "num_key_value_heads", 0) or heads) * head
+    layers = getattr(text, "per_layer_config", None) or [text] * text.num_hidden_layers
+    heads = cached = 0
+    for layer in layers:  # Gemma 4's differ
+        own = getattr(layer, "num_attention_heads", None) or 1
+        head = getattr(layer, "head_dim", None) or layer.hidden_size // own
+        cached += 2 * (getattr(layer, "num_key_value_heads", None) or own) * head
+        heads = max(heads, own)
     per_position = cached * _WIDTHS[dtype] + batches.PREFILL_CHUNK * heads * 4
     per_row = 3 * batches.SCORE_CHUNK * text.vocab_size * 4
     work = max(

@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from draftdock.findings.finding import Finding
@@ -11,6 +12,17 @@ from draftdock.inference.answers.endpoint import Endpoint
 from draftdock.inference.answers.examples import Example
 from draftdock.inference.answers.rules import WHOSE_ANSWERS
 from draftdock.inference.workload.prompts import Prompt, Workload
+
+
+@dataclass(frozen=True)
+class Sources:
+    """Where answers that the file lacks come from, and what is wanted beside their text."""
+
+    api: Endpoint | None  # None: the target's weights
+    folder: Path  # of the kept answers
+    refresh: bool = False
+    score_text: bool = False  # have the target's weights read the answers that are only text
+    ask_likeliest: bool = False  # ask the endpoint for its top log-probabilities
 
 
 def chosen_prompts(workload: Workload, ignore_recorded: bool) -> list[Prompt]:

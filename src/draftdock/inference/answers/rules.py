@@ -6,6 +6,7 @@ CANNOT_ENCODE = Rule(
     "EST002",
     "error",
     "The target's chat template takes every prompt",
+    problem="A prompt does not fit the target's chat template",
     why="The draft must see the very tokens that the deployed target would see.",
     fix="Correct the conversation, or give the target the chat template that it is served with.",
     unchecked=True,
@@ -14,6 +15,7 @@ LEFT_OUT = Rule(
     "EST003",
     "warning",
     "Every prompt is measured",
+    problem="Some prompts were left out",
     why="A prompt that fills a model's context, or whose answer is empty, has no token to score.",
     fix="Shorten or remove those prompts, or record their answers again.",
 )
@@ -21,6 +23,7 @@ NOTHING_MEASURED = Rule(
     "EST004",
     "error",
     "At least one prompt is measured",
+    problem="No prompt could be measured",
     why="Without a single answer token there is no acceptance rate.",
     fix="Give prompts that fit the models' context and whose answers are not empty.",
     unchecked=True,
@@ -29,6 +32,7 @@ NO_TARGET_WEIGHTS = Rule(
     "EST005",
     "error",
     "The target's answers can be had",
+    problem="The target's answers cannot be had",
     why="The draft is scored on the target's answers: recorded ones, an endpoint's, or those that "
     "its weights give here.",
     fix='Add a "completion" to each prompt, or pass --endpoint and --serving_name.',
@@ -38,6 +42,7 @@ NOT_FINITE = Rule(
     "EST009",
     "error",
     "The model's outputs are numbers",
+    problem="The model's outputs are not numbers",
     why="NaN or Inf in the logits comes from damaged weights, and makes any rate meaningless.",
     fix="Run draftdock inspect --deep on the checkpoint to find the tensor.",
 )
@@ -45,6 +50,7 @@ ID_BEYOND_ROWS = Rule(
     "EST010",
     "error",
     "The model has a row for every token of the prompts and answers",
+    problem="A token lies beyond the model's embedding",
     why="A model cannot read a token that lies beyond its embedding.",
     fix="For a draft, run draftdock convert with --align_to TARGET, and estimate the result.",
 )
@@ -52,6 +58,7 @@ BAD_ANSWER = Rule(
     "EST012",
     "error",
     "The endpoint answers as an OpenAI-compatible API does",
+    problem="The endpoint's reply holds no answer",
     why="The reply holds no text for the draft to be scored on.",
     fix="Check that --endpoint is the API's base URL and that --serving_name is a text model.",
     unchecked=True,
@@ -60,6 +67,7 @@ OTHER_TEXT = Rule(
     "EST013",
     "warning",
     "The endpoint's model saw and wrote the text that the draft is scored on",
+    problem="The endpoint's model saw or wrote another text",
     why="Reasoning that is returned apart, another chat template or another model behind the name "
     "leaves the draft with a different context, which usually lowers the rate.",
     fix="Check that the target's checkpoint is the served one. For a reasoning model, record "
@@ -68,14 +76,16 @@ OTHER_TEXT = Rule(
 NOT_KEPT = Rule(
     "EST014",
     "warning",
-    "The endpoint's answers are kept for the next run",
-    why="The result stands, but the next run must ask for every answer again.",
+    "The target's answers are kept for the next run",
+    problem="The target's answers could not be kept",
+    why="The result stands, but the next run must get every answer again.",
     fix="Pass a writable --cache_location.",
 )
 WHOSE_ANSWERS = Rule(
     "EST019",
     "info",
     "The answers are known to be the target's",
+    problem="The answers may not be the target's",
     why="An answer in a file may come from a person or another model. A draft that matches those "
     "need not match the target.",
     fix="If the target did not write them, add --ignore_recorded.",

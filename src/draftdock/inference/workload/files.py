@@ -20,6 +20,7 @@ from draftdock.system.text import decode_text, unicode_encoding
 
 ROW_CHARACTERS = 16 * MIB
 CODE_PAGE_BYTES = 16 * MIB  # a larger table or text is streamed, and must be Unicode
+_TITLE_LINES = 10
 _JSON_ENDINGS = (".jsonl", ".ndjson", ".json")
 _LOOKS_LIKE_JSON = re.compile(r'\s*(\[\s*)?\{\s*"')
 _RECORD = re.compile(r'\s*\{.*"(?:prompt|messages)"\s*:')
@@ -56,7 +57,7 @@ def read_rows(file: IO[bytes], source: str, prompt_column: str | None) -> Iterat
     if is_json:
         return _json_lines(_lines(text, source), source, start)
     if prompt_column or name.endswith((".csv", ".tsv")) or _is_header(start):
-        return _table(_lines(text, source), source)
+        return _table(_lines(text, source), source, prompt_column)
     return _plain_text(_lines(text, source), source)
 
 
@@ -156,14 +157,25 @@ def _is_header(start: str) -> bool:
     return len(names) > 1 and words and any(name in PROMPT_FIELDS for name in names)
 
 
-def _table(lines: Iterator[str], source: str) -> Iterator[Row]:
-    before, header = 0, ""
-    for header in lines:
-        if header.strip() and not re.fullmatch(r"sep=.\s*", header):  # Excel's own first line
-            break
-        before += 1
+def _names(header: str) -> list[str]:
+    return [name.strip().strip('"').lower() for name in header.split(_delimiter(header))]
+
+
+def _table(lines: Iterator[str], source: str, prompt_column: str | None) -> Iterator[Row]:
+    """A title above the header, or Excel's "sep=;", is passed over."""
+    top = list(itertools.islice(lines, _TITLE_LINES))
+    wanted = {prompt_column.lower()} if prompt_column else set(PROMPT_FIELDS)
+    named = (n for n, line in enumerate(top) if wanted & set(_names(line)))
+    before = next(named, next((n for n, line in enumerate(top) if line.strip()), 0))
+    header = "".join(top[before : before + 1])
+    delimiter = _delimiter(header)
     csv.field_size_limit(max(csv.field_size_limit(), ROW_CHARACTERS))
-    reader = csv.reader(itertools.chain([header], lines), delimiter=_delimiter(header), strict=True)
+    reader = csv.reader(
+        itertools.chain(top[before:], lines),
+        delimiter=delimiter,
+        skipinitialspace=f"{delimiter} " in header,
+        strict=True,
+    )
     line = before + 1
     try:
         names = [name.strip() for name in next(reader, [])]

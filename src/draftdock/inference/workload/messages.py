@@ -32,7 +32,8 @@ def _message(item: Any) -> Message:
         item = _from_sharegpt(item)
     if not isinstance(item, dict) or not isinstance(item.get("role"), str):
         raise Unusable('has a message without a "role"')
-    role = _OTHER_ROLES.get(item["role"].lower(), item["role"].lower())
+    spelt = item["role"].strip().lower()
+    role = _OTHER_ROLES.get(spelt, spelt)
     if role not in _ROLES:  # a template would drop the message, or print it as a prompt
         raise Unusable(f"has the role {quote(item['role'])}, not one of {', '.join(_ROLES)}")
     content = item.get("content")

@@ -104,7 +104,8 @@ def _present(record: Record, names: Iterable[str]) -> list[str]:
 
 
 def _listed(names: Iterable[str]) -> str:
-    return some([quote(name) for name in names], 8) or "none"
+    as_written = {_plain(name): name for name in names}.values()
+    return some([quote(name) for name in as_written], 8) or "none"
 
 
 def _field(record: Record, name: str, *, optional: bool = False) -> Any:

@@ -1,0 +1,1 @@
+"""Training a draft on the target's answers, and proving that it is better."""

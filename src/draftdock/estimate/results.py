@@ -1,0 +1,52 @@
+"""The files that `--html` and `--export_answers` ask for."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from draftdock.findings.finding import DraftdockError, Finding
+from draftdock.findings.rules import USAGE
+from draftdock.storage import Location
+from draftdock.system.files import refuse_inside, write_result
+
+
+@dataclass(frozen=True)
+class ResultFiles:
+    """Unusable names are refused at once, and not after the long run."""
+
+    html: Location | None
+    export_answers: Location | None
+    prompts: Location | None
+    checkpoints: Sequence[Location]
+
+    def __post_init__(self) -> None:
+        taken = {_real(self.prompts): "the prompts file"} if self.prompts else {}
+        for flag, path in (("--html", self.html), ("--export_answers", self.export_answers)):
+            if path is None:
+                continue
+            if os.path.isdir(_real(path)):
+                raise USAGE.error(str(path), f"{flag} names a folder", hint="Give a file's name.")
+            if _real(path) in taken:
+                raise USAGE.error(str(path), f"{flag} would overwrite {taken[_real(path)]}")
+            refuse_inside(path, self.checkpoints)
+            taken[_real(path)] = "the page"
+
+    def write(
+        self, page: Callable[[], str], answers: Callable[[], bytes]
+    ) -> tuple[list[str], list[Finding]]:
+        """A line for each file written, and a finding for each failure: the result still stands."""
+        lines, findings = [], []
+        for name, path in (("Page", self.html), ("Answers", self.export_answers)):
+            if path is None:
+                continue
+            try:
+                data = page().encode() if name == "Page" else answers()
+                write_result(path, data, self.checkpoints)
+                lines.append(f"{name}: {os.fspath(path)}")
+            except DraftdockError as error:
+                findings += list(error.findings)
+        return lines, findings
+
+
+def _real(path: Location) -> str:
+    return os.path.realpath(os.path.expanduser(path))
