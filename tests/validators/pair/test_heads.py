@@ -219,3 +219,15 @@ def test_we_pass_the_gemma_4_assistants_that_transformers_runs(
     except (RuntimeError, ValueError):
         runs = False
     assert runs == (not codes)
+
+
+@pytest.mark.parametrize(
+    ("model_type", "shapes", "words"),
+    [
+        ("deepseek_v3", prediction_layer(0), "multi-token-prediction"),
+        ("gemma4_assistant", {"pre_projection.weight": (64, 128)}, "Gemma 4 assistant"),
+    ],
+)
+def test_inspect_and_convert_name_a_head(refused, tmp_path, model_type, shapes, words):
+    settings = config(64, 128, 1, model_type=model_type, architectures=[])
+    refused(head(settings, shapes).write(tmp_path / "head"), "CKP012", words)
