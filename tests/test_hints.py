@@ -17,7 +17,7 @@ from draftdock.commands.explain import all_rules
 from draftdock.findings.wording import command
 from tests.support.checkpoints import config, edit_json, make_checkpoint
 from tests.support.hints import printed_command, resolve, usage_error
-from tests.support.pairs import pair_flags, tiny_draft
+from tests.support.pairs import SMOL_TOKENS, pair_flags, smol, tiny_draft
 
 ROOT = Path(__file__).parents[1]
 FLAG = r"(?<![\w-])--[a-z][\w-]*"
@@ -187,3 +187,38 @@ def test_the_hint_for_an_edited_file_makes_a_folder_that_uploads(cli_json, conve
     hints = "\n".join(f["hint"] for f in cli_json(*upload, here / "draft").json["findings"])
     words, _ = follow(hints, "convert")
     assert cli_json(*upload, output_of(words)).exit_code == 0
+
+
+def test_a_fine_tuned_target_and_a_stock_draft_pass_by_the_hints_alone(
+    cli_json, convert, follow, here
+):
+    """A LoRA with one added token, and SmolLM2's tokenizer as transformers 5 saves it."""
+    import peft
+    import transformers
+
+    from tests.support.models import load
+
+    for name, hidden in (("base", 32), ("draft", 8)):
+        files = smol(hidden)
+        files.config["vocab_size"] = SMOL_TOKENS
+        files.settings["tokenizer_class"] = "GPT2Tokenizer"
+        files.options["sparse"] = False
+        files.write(here / name)
+    tokenizer, model = transformers.AutoTokenizer.from_pretrained("base"), load("base")
+    tokenizer.add_tokens(["<ticket>"])
+    model.resize_token_embeddings(len(tokenizer), mean_resizing=False)
+    settings = peft.LoraConfig(r=2, target_modules=["q_proj"], init_lora_weights=False)
+    peft.get_peft_model(model, settings).save_pretrained("adapter", save_embedding_layers=True)
+    tokenizer.save_pretrained("adapter")
+
+    findings = convert("base", "--adapter_path", "adapter", to="target").json["findings"]
+    (hint,) = [f["hint"] for f in findings if "--keep_base_pipeline" in f["hint"]]
+    assert (
+        "--keep_base_pipeline"
+        in cli_json("validate-sd", *pair_flags("target", "draft")).finding("TOK007")["hint"]
+    )
+    follow(hint, "convert")
+    failed = cli_json("validate-sd", *pair_flags("target", "draft"))
+    _, report = follow(failed.finding("VOC001")["hint"], "convert")
+    _, report = follow(report, "validate-sd")
+    assert "<ticket>" in report

@@ -229,5 +229,5 @@ def test_we_pass_the_gemma_4_assistants_that_transformers_runs(
     ],
 )
 def test_inspect_and_convert_name_a_head(refused, tmp_path, model_type, shapes, words):
-    settings = config(64, 128, 1, model_type=model_type, architectures=[])
+    settings = config(64, 128, 1, 4, 4, model_type=model_type, architectures=[])
     refused(head(settings, shapes).write(tmp_path / "head"), "CKP012", words)
