@@ -8,6 +8,7 @@ import torch
 
 from tests.support.architectures import load_model, tiny_model
 from tests.support.checkpoints import edit_json, load_tensors, read_json, save_tensors
+from tests.support.fitting import draw
 from tests.support.harm import harms
 from tests.support.models import save
 
@@ -15,6 +16,11 @@ pytest_plugins = ["tests.support.gcs", "tests.support.hub"]
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 SHAPES = {"num_hidden_layers": 4, "num_attention_heads": 4, "hidden_size": 32}
 HARMS = harms(SHAPES | {"max_position_embeddings": 256})
+# One of each kind of place and cause; scripts/harm_weights.py tries them all.
+SOME_HARMS = [
+    *("q and k in Meta's order, one layer", "two layers swapped", "one matrix 10% too large"),
+    *("one NaN", "one embedding row zeroed", "the last norm reset", "a stray RoPE scaling"),
+]
 
 
 @pytest.fixture(scope="module")
@@ -42,7 +48,7 @@ def test_a_checkpoint_agrees_with_itself_from_any_store(cli_json, original, hub,
     assert (result.json["top_token_agreement"], result.json["kl_divergence"]) == (1, 0)
 
 
-@pytest.mark.parametrize("name", HARMS)
+@pytest.mark.parametrize("name", SOME_HARMS)
 def test_each_harm_is_caught_with_its_place_and_cause(cli_json, original, tmp_path, name):
     harm = HARMS[name]
     result = cli_json("compare", original, changed(original, tmp_path / "b", harm.apply))
@@ -182,6 +188,28 @@ def test_more_rows_and_layers_that_add_nothing_are_no_difference(cli_json, origi
         deeper, {n: t.clone() for n, t in (load_tensors(deeper) | load_tensors(original)).items()}
     )
     assert cli_json("compare", original, deeper).json["first_divergent_layer"] == 4
+
+
+@pytest.mark.parametrize(
+    ("variant", "seed"), [("llama", 1), ("qwen3", 2), ("gemma3_text", 3), ("gemma4_edge", 4)]
+)
+def test_a_model_fitted_to_a_reference_is_the_same_function(
+    cli_json, convert, tmp_path, output, variant, seed
+):
+    small, large = draw(variant, seed)
+    source = save(tiny_model(variant, **small), tmp_path / "source")
+    convert(source, "--reference", save(tiny_model(variant, seed=1, **large), tmp_path / "large"))
+    assert_same(cli_json("compare", source, output))
+    name = "model.layers.1.mlp.down_proj.weight"
+    harmed = changed(source, tmp_path / "harmed", lambda tensors, config: tensors[name].neg_())
+    assert cli_json("compare", harmed, output).json["first_divergent_layer"] == 1
+
+
+def test_a_config_that_needs_a_repair_is_run_as_repaired(cli_json, convert, tmp_path, output):
+    source = save(tiny_model("qwen3", tied=True), tmp_path / "source")
+    edit_json(source / "config.json", layer_types=["full_attention"] * 5)
+    convert(source)
+    assert_same(cli_json("compare", source, output))
 
 
 def test_ordinary_tokens_that_changed_places_are_an_error(cli_json, original, tmp_path):

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol
 
 from draftdock.findings.checks import Check, run_checks
-from draftdock.findings.finding import DraftdockError, Finding, Rule
+from draftdock.findings.finding import DraftdockError, Finding, Rule, Severity
 from draftdock.findings.wording import count, shorten, some
 from draftdock.model.loading import open_model, with_tokenizer
 from draftdock.model.model import PartialModel
@@ -71,13 +72,11 @@ def check_same_function(
 ) -> ForwardResults:
     """Run the first, with its adapter, in step with the second. Raises if either cannot be run."""
     compared = _run_both(first, second, adapter, second.location, progress)
-    results = _judge(compared)
+    judged = _judge(compared)
+    results = judged.results
     for scope, model, scores in zip("AB", (first, second), compared.comparison.scores, strict=True):
-        check: Check[str] = Check(lambda subject: finite(scores, subject), (FINITE,))  # noqa: B023
-        results = replace(
-            results, results=results.results + run_checks([check], model.location, scope)
-        )
-    return results
+        results += run_checks([Check(partial(finite, scores), (FINITE,))], model.location, scope)
+    return replace(judged, results=results)
 
 
 def check_conversion(
@@ -85,6 +84,7 @@ def check_conversion(
     source: Location,
     shown: str,
     *,
+    family: str = "auto",
     adapter: AdapterFiles | None = None,
     tokenizer_path: Location | None = None,
     config_path: Location | None = None,
@@ -94,7 +94,7 @@ def check_conversion(
 
     Raises if either cannot be run.
     """
-    original = open_model(source, tokenizer_path=tokenizer_path, config_path=config_path)
+    original = open_model(source, family, tokenizer_path=tokenizer_path, config_path=config_path)
     compared = _run_both(original, open_model(output), adapter, shown, progress)
     pair, alone = _judge(compared), judge_scores(compared.comparison.scores[1], shown, "output")
     data = {**(alone.data or {}), **(pair.data or {})}
@@ -116,7 +116,7 @@ def _run_both(
     a, b = (open_network(model, as_stored=True, attention="eager") for model in (first, second))
     if adapter:
         a = with_adapter(a, adapter.store, adapter.file, adapter.tensors)
-        trained = with_tokenizer(first, adapter.store)  # type: ignore[arg-type]
+        trained = with_tokenizer(first, adapter.store.location)
         first = trained if trained.tokenizer else first
     shared = _shared_ids(first, second, min(a.rows, b.rows))
     context = min((m.config and m.config.context_length) or 2 * LENGTH for m in (first, second))
@@ -167,7 +167,7 @@ def _same_function(compared: _Compared) -> Iterator[Finding]:
     from draftdock.inference import differences
 
     divergence = compared.comparison.divergence
-    window = differences.first_other_window(*compared.networks)
+    window = differences.first_other_window(*compared.networks, compared.comparison.paired_layers)
     details: dict[str, Any] = {"tensors": [], "unmatched_tensors": []}
     if divergence:
         part, kind, layer = divergence.part, divergence.part.kind, divergence.part.layer
@@ -214,5 +214,5 @@ def _same_tokens(compared: _Compared) -> Iterator[Finding]:
         )
         if wins > _UNSHARED_WINS:
             message += f". At {wins:.1%} of positions the top token is not among those"
-        severity = "warning" if wins > _UNSHARED_WINS else "info"
-        yield SAME_TOKENS.finding(compared.subject, message, hint="", severity=severity)  # type: ignore[arg-type]
+        severity: Severity = "warning" if wins > _UNSHARED_WINS else "info"
+        yield SAME_TOKENS.finding(compared.subject, message, hint="", severity=severity)

@@ -42,6 +42,7 @@ class Comparison:
     """What running two networks on one sample showed."""
 
     divergence: Divergence | None
+    paired_layers: Sequence[tuple[int, int]]  # the others add nothing, or are the divergence
     positions: int
     same_top_token: float
     kl_divergence: float  # of the second from the first, in nats a token, over the shared ids
@@ -63,10 +64,12 @@ def compare_networks(
     total = first.stored_bytes + second.stored_bytes
     steps = max(len(first.layers), len(second.layers)) + 1
     judge, divergence = _Judge(*runs, columns), None
+    paired = []
     progress(0, total)
     with contextlib.closing(runs[0]), contextlib.closing(runs[1]):
-        for done, pair in enumerate(_paired_steps(*runs), 1):
-            divergence = divergence or judge.layer(*pair)
+        for done, (one, other) in enumerate(_paired_steps(*runs), 1):
+            paired += [(one.index, other.index)] if one and other else []
+            divergence = divergence or judge.layer(one, other)
             judge.network.reader.forget()
             progress(total * done // steps, total)
         a, b = (batch_logits(run, run.final) for run in runs)
@@ -77,6 +80,7 @@ def compare_networks(
     unshared = (tops[0] != tops[1]) & ~(torch.isin(tops[0], columns) & torch.isin(tops[1], columns))
     return Comparison(
         divergence,
+        paired,
         ids.numel(),
         (tops[0] == tops[1]).float().mean().item(),
         max(_by_row(_kl_divergence, a, b, columns).mean().item(), 0.0),
@@ -127,7 +131,7 @@ class _Judge:
 
     def layer(self, a: Step | None, b: Step | None) -> Divergence | None:
         own, other = (b, a) if self._flipped else (a, b)
-        layers = (a and a.index, b and b.index)
+        layers = (a.index if a else None, b.index if b else None)
         part = Part("layer", next(step.index for step in (a, b) if step))
         if not self._scale and (divergence := self._embedding()):
             return divergence

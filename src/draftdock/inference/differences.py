@@ -40,10 +40,12 @@ def _flattened(settings: dict[str, Any], prefix: str = "") -> Iterator[tuple[str
             yield f"{prefix}{key}", value
 
 
-def first_other_window(first: StreamedNetwork, second: StreamedNetwork) -> int | None:
+def first_other_window(
+    first: StreamedNetwork, second: StreamedNetwork, layers: Sequence[tuple[int, int]]
+) -> int | None:
     """The first layer whose attention reaches back otherwise, which short texts cannot show."""
-    pairs = zip(_windows(first), _windows(second), strict=False)
-    return next((layer for layer, (one, other) in enumerate(pairs) if one != other), None)
+    a, b = _windows(first), _windows(second)
+    return next((one for one, other in layers if a[one : one + 1] != b[other : other + 1]), None)
 
 
 def _windows(network: StreamedNetwork) -> list[int | None]:

@@ -11,7 +11,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from draftdock.families.base import Config
 from draftdock.families.derived.skeleton import cleaned, quiet_and_local
+from draftdock.families.output_config import output_config
 from draftdock.findings.finding import DraftdockError, Rule
 from draftdock.findings.rules import EXTRA_MISSING
 from draftdock.findings.wording import count, shorten, some
@@ -88,12 +90,20 @@ def network_spec(model: PartialModel) -> NetworkSpec:
             version, named = transformers.__version__, shorten(repr(kind))
             message = f"transformers {version} has no causal language model of the type {named}"
             raise CANNOT_RUN.error(model.checkpoint.config_path, message)
-        config = known[kind].from_dict(cleaned(model.config.raw))
+        config = known[kind].from_dict(cleaned(_settings(model, model.config)))
         with torch.device("meta"):
             empty = auto.from_config(config, trust_remote_code=False)
         read, sparse = _read_per_token(empty)
         parameters = sum(weight.numel() for weight in empty.parameters())
     return NetworkSpec(type(empty), empty.config, parameters, read, sparse)
+
+
+def _settings(model: PartialModel, config: Config) -> Mapping[str, Any]:
+    """The config as it is stored, unless transformers would refuse or misread that."""
+    if not (config.repairs and model.architecture and config.vocab_size):
+        return config.raw
+    tying = {"tie_word_embeddings": config.tied}
+    return output_config(config, model.architecture, vocab_size=config.vocab_size, updates=tying)
 
 
 def _read_per_token(empty: Any) -> tuple[int | None, bool]:

@@ -40,7 +40,7 @@ def score_network(network: StreamedNetwork, sample: Sequence[Row], progress: Pro
 
 def batch_logits(run: ForwardPass, final: torch.Tensor) -> torch.Tensor:
     """The logits of a whole batch, by row and position."""
-    return run.logits(final.flatten(0, 1)).unflatten(0, final.shape[:2])
+    return run.logits(final.flatten(0, 1)).reshape(*final.shape[:2], -1)
 
 
 def score_logits(run: ForwardPass, logits: torch.Tensor, sample: Sequence[Row]) -> Scores:
