@@ -1,6 +1,7 @@
 """Carrying out a recipe, a few rows at a time."""
 
 import functools
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from draftdock.converter.recipes import FLOAT_ELEMENTS, Recipe
 from draftdock.converter.transforms.casts import Caster
 from draftdock.findings.finding import DraftdockError
-from draftdock.validators.checkpoint.contents import not_finite
+from draftdock.validators.checkpoint.contents import NOT_FINITE, not_finite
 from draftdock.weights import values
 
 _CAST_ELEMENTS = 1 << 19  # a remote store's reads are larger than the buffers should be
@@ -42,7 +43,12 @@ class ChunkMaker:
             path, name = recipe.store.path(recipe.source.file), recipe.source.name
             name += " (with the adapter merged)" * any(t.inputs() for t in recipe.transforms)
             where = values.position(recipe.shape, first_index + index)
-            finding = not_finite(path, name, values.value_at(flat, index), where)
+            value = values.value_at(flat, index)
+            if recipe.dtype == "F16" and math.isfinite(value):
+                message = f"{name} has {value:.8g} at position {where}, which overflows float16"
+                hint = "Give --reference the config.json alone, to write bfloat16."
+                raise NOT_FINITE.error(path, message, hint=hint, tensor=name, position=where)
+            finding = not_finite(path, name, value, where)
             raise DraftdockError(finding)
         return result.view(np.uint8)
 

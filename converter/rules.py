@@ -97,6 +97,7 @@ ADAPTER_INERT = Rule(
     why="The output would be the base model under another name, as it is in peft.",
     fix="Check that the adapter was saved after training, and that lora_alpha in "
     "adapter_config.json is the value that it was trained with.",
+    problem="The adapter changes nothing",
 )
 ADAPTER_FILE_UNUSED = Rule(
     "CKP092",
@@ -105,6 +106,7 @@ ADAPTER_FILE_UNUSED = Rule(
     why="Some trainers save embeddings, norms or a template in files that peft does not load.",
     fix="If the file belongs to the fine-tune, merge it with the trainer's own script and convert "
     "the result. Otherwise move it away.",
+    problem="A file beside the adapter is not used",
 )
 STOP_ADDED = Rule(
     "CKP093",
@@ -113,6 +115,7 @@ STOP_ADDED = Rule(
     why="Engines stop at the ids in the configs, which an adapter does not carry. Without the "
     "fine-tune's own stop token, its replies would never end.",
     fix="Nothing. The output's configs list the base's stop tokens and the fine-tune's.",
+    problem="The fine-tune has a stop token of its own",
 )
 ADAPTER_SPLITS = Rule(
     "CKP094",
@@ -121,6 +124,7 @@ ADAPTER_SPLITS = Rule(
     why="transformers 5 can rebuild a tokenizer's pipeline when it loads and saves it. The "
     "result then no longer matches the other models of its family, such as a draft.",
     fix="Convert with --keep_base_pipeline, which keeps the added tokens and the chat template.",
+    problem="The adapter's tokenizer splits text otherwise than its base's",
 )
 OTHER_MEANINGS = Rule(
     "CKP095",
@@ -129,6 +133,7 @@ OTHER_MEANINGS = Rule(
     why="The model would load, and read and write other text than it was trained on.",
     fix="Use the tokenizer that the model was trained with. If this is it, and the source's own "
     "is the wrong one, pass --ignore CKP095; the manifest records that.",
+    problem="The tokenizer gives trained ids other meanings",
 )
 ROWS_NOT_SAVED = Rule(
     "CKP096",
@@ -137,6 +142,7 @@ ROWS_NOT_SAVED = Rule(
     why="A row that was made by resizing and never saved is lost. It is written as the mean of "
     "the others, with which the model cannot tell that token apart, or never chooses it.",
     fix="Save the adapter again with save_embedding_layers=True.",
+    problem="An added token's row was not saved",
 )
 TEMPLATE_LOST = Rule(
     "CKP097",
@@ -145,6 +151,7 @@ TEMPLATE_LOST = Rule(
     why="A model answers worse in any other format than the one that it was tuned on.",
     fix="If the model was tuned with the earlier template, copy that into the new tokenizer's "
     "folder as chat_template.jinja.",
+    problem="The chat template is replaced or lost",
 )
 CANNOT_KEEP = Rule(
     "CKP098",
@@ -152,6 +159,7 @@ CANNOT_KEEP = Rule(
     "Weights that stay quantised are not changed",
     why="A merged or grown weight would have to be quantised again, which draftdock never does.",
     fix="Convert without --keep_quantized, and without a quantised --reference.",
+    problem="Changed weights cannot stay quantised",
 )
 CANNOT_FIT = Rule(
     "REF030",
@@ -161,6 +169,7 @@ CANNOT_FIT = Rule(
     "RoPE, or a packed layout would change what the model computes.",
     fix="Give the reference of a profile that is at least as large in every size, and the same "
     "in all else. draftdock inspect names the listed families that a model fits into.",
+    problem="The model cannot be fitted to the reference",
 )
 FIT_INEXACT = Rule(
     "REF031",
@@ -169,6 +178,7 @@ FIT_INEXACT = Rule(
     why="A norm averages over the hidden size, so a greater one needs rescaled weights. These "
     "are rounded again, about as much as by the first cast to bfloat16.",
     fix="Run draftdock compare on the source and the output to see the effect on the logits.",
+    problem="A greater hidden size rounds the weights again",
 )
 FIT_OUTGROWS_TARGET = Rule(
     "REF032",
@@ -177,4 +187,5 @@ FIT_OUTGROWS_TARGET = Rule(
     why="The output takes the reference's rows, without which it does not load. A pair needs "
     "equal rows, so validate-sd will refuse it beside that target.",
     fix="Fit the target to a reference with as many rows, or choose another profile for the draft.",
+    problem="The reference has more rows than the target",
 )

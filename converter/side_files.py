@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from draftdock.converter import rules
@@ -13,6 +14,7 @@ from draftdock.findings.finding import Finding
 from draftdock.findings.wording import some
 from draftdock.model.manifest import Change
 from draftdock.storage.base import Store
+from draftdock.storage.local import is_hub_blob
 from draftdock.storage.side_files import read_file, read_object
 from draftdock.system.jsonfile import dump_json
 from draftdock.tokenizer.write import tokenizer_files
@@ -96,8 +98,8 @@ def _licence(store: Store, name: str) -> bytes | None:
         return None
     if store.folder is None or not (store.folder / name).is_symlink():
         return read_file(store, name)
-    folder = os.path.dirname(os.path.realpath(store.folder / name))
-    if folder != os.path.realpath(store.folder) and "blobs" not in folder.split("/")[-2:]:
+    target = Path(os.path.realpath(store.folder / name))
+    if target.parent != Path(os.path.realpath(store.folder)) and not is_hub_blob(target):
         return None
     text = read_file(store, name)
     return text if _LICENCE_WORDS.search(text) and b"\0" not in text else None

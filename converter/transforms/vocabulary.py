@@ -75,10 +75,12 @@ class ReplaceRows(Transform):
 def column_sums(recipe: Recipe, rows: int, term: Callable[[Array], Array]) -> Array:
     """The float64 sum of `term` over a matrix's first rows, which takes a pass of its own."""
     total = np.zeros(as_matrix(recipe.shape)[1], np.float64)
-    for start, stop in row_ranges(0, rows, len(total), 64 * FLOAT_ELEMENTS):
-        read = recipe.reader(start, stop)
-        for first, last in row_ranges(start, stop, len(total), FLOAT_ELEMENTS):
-            with np.errstate(all="ignore"):
+    source = recipe.source
+    whole = [(source.file, source.extents[0].offset, source.size)] if not source.extents[1:] else []
+    with recipe.store.reading_ahead(whole), np.errstate(all="ignore"):
+        for start, stop in row_ranges(0, rows, len(total), 64 * FLOAT_ELEMENTS):
+            read = recipe.reader(start, stop)
+            for first, last in row_ranges(start, stop, len(total), FLOAT_ELEMENTS):
                 total += term(as_float32(read(first, last))).sum(axis=0, dtype=np.float64)
     return total
 

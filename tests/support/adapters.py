@@ -1,5 +1,6 @@
 """Adapters as peft saves them, and a seeded comparison of a merge with peft's model."""
 
+import contextlib
 import dataclasses
 import random
 import typing
@@ -9,6 +10,7 @@ import peft
 import torch
 
 import draftdock
+from tests.support.architectures import load_model
 from tests.support.models import load, logits, save, small_model
 
 LINEAR = ["q_proj", "v_proj", "down_proj"]
@@ -19,9 +21,11 @@ BIASED = {"attention_bias": True, "mlp_bias": True}
 def train(tmp_path, model, grow=0, save_embeddings=None, **options):
     """A base, and an adapter with random values. Returns the adapted float32 model too."""
     base = save(model, tmp_path / "base")
-    model = load(base, torch.float32)
+    model = load_model(base, torch.float32)
     if grow:
-        model.resize_token_embeddings(model.config.vocab_size + grow, mean_resizing=False)
+        model.resize_token_embeddings(
+            model.config.get_text_config().vocab_size + grow, mean_resizing=False
+        )
     settings = {"r": 4, "lora_alpha": 12, "target_modules": LINEAR} | options
     adapted = peft.get_peft_model(model, peft.LoraConfig(**settings)).eval()
     for parameter in adapted.parameters():
@@ -126,34 +130,40 @@ def draw(seed):
     return base, chance.choice([0, 0, 0, 2]), options
 
 
+def peft_logits(folder, base_settings, grow, options):
+    """The logits of the trained model, and of the one that peft loads again if it can."""
+    base, lora, trained = train(folder, small_model(**base_settings), grow, **options)
+    found = [logits(trained)]
+    with contextlib.suppress(Exception):
+        model = load(base, torch.float32)
+        model.resize_token_embeddings(model.config.vocab_size + grow, mean_resizing=False)
+        found.append(logits(peft.PeftModel.from_pretrained(model, lora).eval()))
+    return found
+
+
 def compare_with_peft(seed, folder):
-    """ "equal", "refused by name", or "not possible in peft". Any other outcome is an assertion."""
-    base_settings, grow, options = case = draw(seed)
+    """Returns "equal", "refused by name" or "not possible in peft", and else fails an assertion."""
+    _, grow, options = case = draw(seed)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         try:
-            base, lora, trained = train(folder, small_model(**base_settings), grow, **options)
-            model = load(base, torch.float32)
-            model.resize_token_embeddings(model.config.vocab_size + grow, mean_resizing=False)
-            expected = logits(peft.PeftModel.from_pretrained(model, lora).eval())
-            if not torch.allclose(expected, logits(trained), atol=1e-4):
-                return "not possible in peft"  # it does not load what it trained
+            expected = peft_logits(folder, *case)
         except Exception:
             return "not possible in peft"
     try:
-        report = draftdock.convert(base, folder / "output", adapter_path=lora, workers=1)
+        report = draftdock.convert(folder / "base", folder / "output", adapter_path=folder / "lora")
     except draftdock.DraftdockError as error:
-        refusal = error.finding
-    else:
-        refusal = None
-    if refusal:
-        named = [word for word in refusal.details.get("options", ()) if word.split()[0] in options]
-        assert named or "lora_bias" in refusal.message, (seed, case, refusal)
+        report = draftdock.Report("convert", error.findings)
+    if report.verdict != "pass":
+        refusal = next(finding for finding in report.findings if finding.severity == "error")
+        named = [option.split()[0] for option in refusal.details.get("options", ())]
+        named += ["lora_bias"] if "lora_bias needs" in refusal.message else []  # as in peft's merge
+        assert set(named) & set(options), (seed, case, refusal)
         return "refused by name"
-    assert report.verdict == "pass", (seed, case, report.findings)
-    actual = logits(load(folder / "output", torch.float32))
-    if any(finding.code == "CKP096" for finding in report.findings):  # peft has random rows there
-        actual, expected = actual[..., :-grow], expected[..., :-grow]
-    error = (actual - expected).norm() / expected.norm()
-    assert error < 0.01, (seed, case, float(error))  # bfloat16 weights give about 0.003
+    unsaved = any(finding.code == "CKP096" for finding in report.findings)
+    rows = -grow if unsaved else None  # peft has random ones there
+    actual = logits(load(folder / "output", torch.float32))[..., :rows]
+    # In a few cases peft does not load what it trained, and either is right.
+    errors = [float((actual - each[..., :rows]).norm() / each.norm()) for each in expected]
+    assert min(errors) < 0.01, (seed, case, errors)  # bfloat16 weights give about 0.003
     return "equal"

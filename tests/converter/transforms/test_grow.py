@@ -131,6 +131,13 @@ def test_the_reference_s_names_and_dtypes_are_written(tmp_path, source, convert,
     assert_same_function(source, output, 1e-4)
 
 
+def test_a_value_beyond_a_float16_reference_is_named(tmp_path, source, convert):
+    reference = make_checkpoint(tmp_path / "reference", dtype="F16")
+    save_tensors(source, load_tensors(source) | {"model.norm.weight": torch.full((32,), 7e4)})
+    finding = convert(source, "--reference", reference, expect=1).finding("CKP030")
+    assert "overflows float16" in finding["message"]
+
+
 def test_a_quantised_reference_takes_only_a_source_that_is_so_too(
     tmp_path, source, convert, output
 ):
