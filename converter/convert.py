@@ -1,8 +1,10 @@
 """`convert`: read headers, check, plan, stream, publish."""
 
 import os
+from collections.abc import Callable
 from dataclasses import replace
 
+from draftdock.converter.gates import Gates, Refused
 from draftdock.converter.inputs import Inputs
 from draftdock.converter.output.execution import execute, open_output
 from draftdock.converter.output.job import ConversionJob
@@ -15,8 +17,8 @@ from draftdock.converter.summary import announce_size, conversion_report
 from draftdock.findings.finding import Finding
 from draftdock.findings.report import DEFAULT_POLICY, Policy, Report
 from draftdock.findings.rules import USAGE
-from draftdock.serving.load import load_serving
-from draftdock.storage import Location
+from draftdock.serving.load import Serving, load_serving
+from draftdock.storage import Location, Store
 from draftdock.system.parallel import default_workers
 from draftdock.system.progress import Progress, no_progress
 from draftdock.validators.platform.serving import check_listed
@@ -42,61 +44,80 @@ def convert(
     max_shard_size: int = DEFAULT_SHARD_SIZE,
     workers: int | None = None,
     part: tuple[int, int] = (0, 1),
+    run: bool = False,
     dry_run: bool = False,
     force: bool = False,
     reader: str | None = None,
+    before_publish: Callable[[Store], None] | None = None,
     policy: Policy = DEFAULT_POLICY,
     progress: Progress = no_progress,
 ) -> Report:
     """Convert a checkpoint to the serving layout, or resume doing so.
 
     A source with faults gives a failed report and no output. What stops the work later, such as
-    a NaN or a full disk, raises `DraftdockError`.
+    a NaN or a full disk, raises `DraftdockError`. `before_publish` is given the complete output
+    while it is still unloadable, and stops its publishing by raising the same.
     """
     shown = os.fspath(output_path)
-    _check_arguments(max_shard_size, workers, part)
+    _check_arguments(max_shard_size, workers, part, run)
     output = open_output(shown, reader=reader)
-    beside = [path for path in (shown, checkpoint_path, adapter_path, align_to) if path]
-    keep_metadata = bool(cache_location) and not dry_run
-    serving = load_serving(server, cache_location, beside=beside, store=keep_metadata)
-
     locations = (adapter_path, tokenizer_path, config_path, align_to, reference)
     switches = (keep_base_pipeline, keep_quantized, language_model_only)
     inputs = Inputs(checkpoint_path, shown, model, *locations, *switches)
+    serving = _load_serving(inputs, server, cache_location, dry_run)
+
     source = prepare_source(inputs, serving)
     if not isinstance(source, Source):
         return _refusal((*serving.findings, *source), policy)
     output.refuse_overlap([source.model.checkpoint.store, *source.other_inputs])
-    findings = (*serving.findings, *source.findings)
     if not source.recipes or source.model.tokenizer is None:
-        return _refusal(findings, policy)
+        return _refusal((*serving.findings, *source.findings), policy)
     side = side_files(source)
-    findings += output.warnings() + side.findings
-    findings += check_listed(serving, source.model, "source").findings
-    if any(map(policy.counts, findings)):
-        return Report("convert", findings, closing=("Nothing was written.",), policy=policy)
+    listed = check_listed(serving, source.model, "source").findings
+    source = source.noting((*serving.findings, *output.warnings(), *side.findings, *listed))
+    if any(map(policy.counts, source.findings)):
+        return _nothing_written(source.findings, policy)
 
     plan = make_plan(source, side, max_shard_size)
     announce_size(source, plan)
-    workers = workers or default_workers()
-    versions = record_versions(source)
-    run = ConversionJob(plan, versions, shown, *part, workers, force, progress, policy.ignore)
+    gates = Gates(source, inputs, policy, progress, run, before_publish)
+    versions, workers = record_versions(source), workers or default_workers()
+    job = ConversionJob(plan, versions, shown, *part, workers, force, progress, policy.ignore)
+    try:
+        outcome = execute(replace(job, checks=gates.checks), output, dry_run=dry_run)
+    except Refused:
+        return gates.added_to(_nothing_written(source.findings, policy, "published"))
+    report = conversion_report(source.model, job, outcome, align_to)
+    findings = source.findings + outcome.findings
+    return gates.added_to(replace(report, findings=findings, policy=policy))
 
-    outcome = execute(run, output, dry_run=dry_run)
-    findings += outcome.findings
-    report = conversion_report(source.model, run, outcome, align_to)
-    return replace(report, findings=findings, policy=policy)
+
+def _load_serving(inputs: Inputs, server: str, cache: Location | None, dry_run: bool) -> Serving:
+    paths = (inputs.output_path, inputs.checkpoint_path, inputs.adapter_path, inputs.align_to)
+    beside = [path for path in paths if isinstance(path, str | os.PathLike) and path]
+    return load_serving(server, cache, beside=beside, store=bool(cache) and not dry_run)
 
 
-def _check_arguments(max_shard_size: int, workers: int | None, part: tuple[int, int]) -> None:
+def _check_arguments(
+    max_shard_size: int, workers: int | None, part: tuple[int, int], run: bool
+) -> None:
     if max_shard_size < 1 or (workers is not None and workers < 1):
         raise USAGE.error("", "The shard size and the number of workers must be positive")
     if not 0 <= part[0] < part[1]:
         raise USAGE.error("", f"There is no part {part[0]} of {part[1]}: I counts from 0 to N - 1")
+    if run:  # now, and not after the conversion
+        from draftdock.inference.network import require_extra
+
+        require_extra()
 
 
 def _refusal(findings: tuple[Finding, ...], policy: Policy) -> Report:
     """There is nothing to convert, and no `--ignore` can make that a pass."""
     errors = {finding.code for finding in findings if finding.severity == "error"}
-    policy = replace(policy, ignore=policy.ignore - errors)
-    return Report("convert", findings, closing=("Nothing was written.",), policy=policy)
+    return _nothing_written(findings, replace(policy, ignore=policy.ignore - errors))
+
+
+def _nothing_written(
+    findings: tuple[Finding, ...], policy: Policy, verb: str = "written"
+) -> Report:
+    return Report("convert", findings, closing=(f"Nothing was {verb}.",), policy=policy)

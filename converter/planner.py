@@ -11,7 +11,7 @@ from draftdock.converter.transforms.quantized import keep_quantized
 from draftdock.converter.transforms.reference_headers import take_headers
 from draftdock.findings.finding import Finding
 from draftdock.model.fitting import is_quantized
-from draftdock.model.loading import open_model
+from draftdock.model.loading import accept_without_weights, open_model
 from draftdock.model.reference import open_reference
 from draftdock.serving.families import extra_families
 from draftdock.serving.load import Serving
@@ -40,7 +40,8 @@ def prepare_source(inputs: Inputs, serving: Serving) -> Source | tuple[Finding, 
     if inputs.align_to:
         from draftdock.converter.transforms.align import align  # it imports the pair's rules
 
-        source = align(source, open_model(inputs.align_to, extra_families=families))
+        target = accept_without_weights(open_model(inputs.align_to, extra_families=families))
+        source = align(source, target)
     if source.recipes and reference:
         source = grow(source, reference, inputs, families)
     if source.recipes and (inputs.keep_quantized or (reference and is_quantized(reference))):

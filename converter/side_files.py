@@ -17,7 +17,7 @@ from draftdock.storage.base import Store
 from draftdock.storage.local import is_hub_blob
 from draftdock.storage.side_files import read_file, read_object
 from draftdock.system.jsonfile import dump_json
-from draftdock.tokenizer.write import tokenizer_files
+from draftdock.tokenizer.write import processor_files, tokenizer_files
 from draftdock.weights.filenames import CONFIG, GENERATION_CONFIG, LICENCE, PROCESSOR_CONFIG
 
 _LICENCE_WORDS = re.compile(rb"licen[cs]e|copyright|policy|terms|permission", re.IGNORECASE)
@@ -66,6 +66,8 @@ def side_files(source: Source) -> SideFiles:
                 contents[name] = dump_json(_updated(document, {"auto_map": None}))
             else:
                 left.append(name)
+    if model.tokenizer and any(map(PROCESSOR_CONFIG.fullmatch, contents)):
+        contents |= processor_files(model.tokenizer)
     for name in filter(LICENCE.fullmatch, store.files):
         if (text := _licence(store, name)) is None:
             left.append(name)

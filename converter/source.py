@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from draftdock.converter import rules
+from draftdock.converter.adapter import Adapter
 from draftdock.converter.recipes import Recipe
 from draftdock.families.fitting import with_vocabulary
 from draftdock.families.names import matcher
@@ -33,6 +34,7 @@ class Source:
     config_updates: Mapping[str, Any] = field(default_factory=dict)  # None clears a key
     generation_updates: Mapping[str, Any] = field(default_factory=dict)
     other_inputs: tuple[Store, ...] = ()
+    adapter: Adapter | None = None  # as it was merged
     aligned: bool = False
     keeps_quantized: bool = False
 

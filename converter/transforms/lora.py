@@ -72,7 +72,11 @@ def merge_adapter(source: Source, adapter: Adapter) -> Source:
     description = f"Merged a LoRA adapter into {count(updated, 'tensor')}, in float32"
     description += f", and took {count(len(replaced), 'tensor')} whole from it" if replaced else ""
     change = Change("merge_adapter", description, {"replaced": replaced})
-    return source.with_recipes(recipes).noting(findings, [change], [adapter.store])
+    return (
+        replace(source, adapter=adapter)
+        .with_recipes(recipes)
+        .noting(findings, [change], [adapter.store])
+    )
 
 
 def _base_name(stored: str, architecture: Architecture) -> str:

@@ -68,6 +68,7 @@ def test_gemma3_as_a_trainer_names_it_gets_the_published_names(tmp_path, convert
     }
     assert "language_model.lm_head.weight" in load_tensors(output)
     assert read_json(output / "preprocessor_config.json") == {"image_seq_length": 4}
+    assert "<|turn|>" in (output / "chat_template.jinja").read_text()  # AutoProcessor's only one
     assert_same_tensors(load(output).state_dict(), model.state_dict())
 
 

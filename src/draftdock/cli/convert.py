@@ -92,6 +92,12 @@ def _part(context: Any, parameter: Any, value: str) -> tuple[int, int]:
     metavar="SERVICE_ACCOUNT",
     help="For a bucket: report whether its policy lets this account read.",
 )
+@click.option(
+    "--run",
+    is_flag=True,
+    help="Before publishing, run the output beside the source, a layer at a time. Needs the "
+    "estimate extra.",
+)
 @options.dry_run
 @options.server
 @options.cache_location

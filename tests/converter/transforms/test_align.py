@@ -6,7 +6,7 @@ import pytest
 from transformers import AutoTokenizer
 
 from tests.support.alignment import assert_resized, follow_advice
-from tests.support.checkpoints import read_json
+from tests.support.checkpoints import config, make_checkpoint, read_json
 from tests.support.pairs import pair_codes, pair_flags, qwen, tiny_draft, tiny_target
 
 RESERVED = "<|reserved_special_token_0|>"
@@ -178,3 +178,10 @@ def test_alignment_is_not_advised_for_a_failure_that_it_leaves(folders, cli_json
     )
     result = cli_json("validate-sd", *pair_flags(target, draft))
     assert (result.codes(), "--align_to" in result.out) == ({"ARC010"}, False)
+
+
+def test_a_target_without_weights_serves_to_align_to(tmp_path, source, convert, output):
+    target = make_checkpoint(tmp_path / "target", config(vocab_size=384), shards=1)
+    (target / "model.safetensors").unlink()
+    convert(source, "--align_to", target)
+    assert read_json(output / "config.json")["vocab_size"] == 384

@@ -1,0 +1,70 @@
+"""The checks that run on the complete output, and can stop its publishing."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from draftdock.converter.inputs import Inputs
+from draftdock.converter.output.job import PublishChecks
+from draftdock.converter.source import Source
+from draftdock.findings.checks import Outcome
+from draftdock.findings.finding import DraftdockError, Finding
+from draftdock.findings.report import Policy, Report
+from draftdock.storage import Store
+from draftdock.system.progress import Progress
+
+
+class Refused(DraftdockError):
+    """A gate has found what counts against the verdict."""
+
+
+@dataclass
+class Gates:
+    """One conversion's late checks, and what they have found so far."""
+
+    source: Source
+    inputs: Inputs
+    policy: Policy
+    progress: Progress
+    run: bool
+    before_publish: Callable[[Store], None] | None
+    _findings: tuple[Finding, ...] = ()
+    _outcomes: tuple[Outcome, ...] = ()
+    _summary: tuple[str, ...] = ()
+    _data: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def checks(self) -> PublishChecks:
+        """The hook for the job. It raises `Refused`."""
+        return PublishChecks(on_output=self._check if self.run or self.before_publish else None)
+
+    def added_to(self, report: Report) -> Report:
+        """A report with what the gates have found and measured."""
+        return replace(
+            report,
+            findings=(*report.findings, *self._findings),
+            checks=(*report.checks, *self._outcomes),
+            summary=(*report.summary, *self._summary),
+            data={**report.data, **self._data},
+        )
+
+    def _check(self, staged: Store) -> None:
+        if self.run:
+            from draftdock.validators.forward import check_conversion
+
+            ran = check_conversion(
+                staged,
+                self.inputs.checkpoint_path,
+                str(self.inputs.output_path),
+                adapter=self.source.adapter,
+                tokenizer_path=self.inputs.tokenizer_path,
+                config_path=self.inputs.config_path,
+                progress=self.progress,
+            )
+            self._outcomes, self._summary = ran.results.outcomes, ran.summary
+            self._data = {"run": ran.data}
+            self._findings = ran.results.findings
+            if counted := list(filter(self.policy.counts, self._findings)):
+                raise Refused(*counted)
+        if self.before_publish:
+            self.before_publish(staged)
