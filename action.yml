@@ -1,13 +1,21 @@
-name: draftdock validate-sd
-description: Check that a draft and a target fit together, before anything is uploaded.
+name: draftdock
+description: Release a draft and a target from one file, or only check that they fit together.
 
 inputs:
+  release_file:
+    description: A draftdock.toml to run `release` on. Without it, the action runs `validate-sd`.
+    default: ""
+  install_torch:
+    description: >-
+      true installs torch's CPU build and transformers, which running the weights, estimate and
+      distill need. The default is true for a release, else false.
+    default: ""
   target_checkpoint_path:
     description: The target, as a folder, hf://ORG/NAME or gs://BUCKET/PATH.
-    required: true
+    default: ""
   draft_checkpoint_path:
     description: The draft, in the same forms.
-    required: true
+    default: ""
   target_model:
     description: The target's family.
     default: auto
@@ -21,7 +29,7 @@ inputs:
     description: The key for the instance at `server`.
     default: ""
   arguments:
-    description: More flags, separated by spaces, such as `--strict --max_seq_len 8192`.
+    description: More flags, separated by spaces, such as `--strict` or `--apply`.
     default: ""
   report_folder:
     description: Where junit.xml, report.md and report.json are written.
@@ -50,6 +58,8 @@ runs:
       shell: bash
       env:
         PYTHON: ${{ steps.python.outputs.python-path }}
+        RELEASE_FILE: ${{ inputs.release_file }}
+        INSTALL_TORCH: ${{ inputs.install_torch }}
       run: |
         # Outside GitHub's own runners, this Python does not find its shared library by itself.
         library=$(dirname "$(dirname "$PYTHON")")/lib
@@ -57,6 +67,16 @@ runs:
         "$PYTHON" -m venv "$RUNNER_TEMP/draftdock"
         "$RUNNER_TEMP/draftdock/bin/pip" install --quiet \
           --requirement "$GITHUB_ACTION_PATH/requirements/slim.txt"
+        if [ "${INSTALL_TORCH:-${RELEASE_FILE:+true}}" = true ]; then
+          (
+            cd "$GITHUB_ACTION_PATH"
+            PATH=$RUNNER_TEMP/draftdock/bin:$PATH
+            . scripts/environment.sh
+            install_cpu_torch
+            pip install --quiet --no-deps --requirement requirements/estimate.txt
+            pip install --quiet --no-deps --requirement requirements/torch.txt
+          )
+        fi
         "$RUNNER_TEMP/draftdock/bin/pip" install --quiet --no-deps "$GITHUB_ACTION_PATH"
         # Only draftdock goes on the path of later steps, and not this environment's Python.
         mkdir -p "$RUNNER_TEMP/draftdock/path"
@@ -69,6 +89,7 @@ runs:
     - id: validate
       shell: bash
       env:
+        RELEASE_FILE: ${{ inputs.release_file }}
         TARGET: ${{ inputs.target_checkpoint_path }}
         DRAFT: ${{ inputs.draft_checkpoint_path }}
         TARGET_MODEL: ${{ inputs.target_model }}
@@ -81,7 +102,13 @@ runs:
         export SAMBANOVA_API_KEY="${API_KEY:-${SAMBANOVA_API_KEY:-}}"
         read -r -a arguments <<< "${ARGUMENTS//$'\n'/ }"
         status=0
-        draftdock validate-sd --target_checkpoint_path "$TARGET" --draft_checkpoint_path "$DRAFT" \
+        command=(validate-sd --target_checkpoint_path "$TARGET" --draft_checkpoint_path "$DRAFT")
+        if [ -n "$RELEASE_FILE" ]; then
+          command=(release "$RELEASE_FILE" --html "$REPORTS/report.html")
+        elif [ -z "$TARGET" ] || [ -z "$DRAFT" ]; then
+          command=(validate-sd) # which names the flag that is missing
+        fi
+        draftdock "${command[@]}" \
           --format github --report "junit=$REPORTS/junit.xml" --report "json=$REPORTS/report.json" \
           --report "markdown=$REPORTS/report.md" "${arguments[@]}" || status=$?
         if [ -f "$REPORTS/report.md" ]; then cat "$REPORTS/report.md" >> "$GITHUB_STEP_SUMMARY"; fi

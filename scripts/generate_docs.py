@@ -6,6 +6,7 @@ python -m scripts.generate_docs [--check]
 import dataclasses
 import inspect
 import itertools
+import json
 import re
 import sys
 from collections import Counter
@@ -18,6 +19,7 @@ import draftdock
 from draftdock.cli.main import cli
 from draftdock.commands.explain import all_rules
 from draftdock.findings.wording import size
+from draftdock.release.settings import json_schema
 from draftdock.system import limits
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -150,13 +152,15 @@ PAGES = {
     "families.md": families,
     "api.md": api,
     "sources.md": stated_limits,
+    "draftdock.schema.json": lambda: [json.dumps(json_schema(), indent=2), ""],
 }
 
 if __name__ == "__main__":
     stale = []
     for page, generate in PAGES.items():
         old = (DOCS / page).read_text()
-        new = "\n".join([old.partition(MARK)[0] + MARK, "", *generate()])
+        above = [old.partition(MARK)[0] + MARK, ""] if page.endswith(".md") else []
+        new = "\n".join([*above, *generate()])
         if new != old and "--check" in sys.argv:
             stale.append(page)
         elif new != old:

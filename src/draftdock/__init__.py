@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from draftdock.commands.bundle.set_checkpoint import set_checkpoint as set_checkpoint
     from draftdock.commands.bundle.status import bundle_status as bundle_status
     from draftdock.commands.compare import compare as compare
+    from draftdock.commands.distill import distill_draft as distill_draft
     from draftdock.commands.explain import explain as explain
     from draftdock.commands.families import list_families as list_families
     from draftdock.commands.inspect import inspect_checkpoint as inspect_checkpoint
@@ -31,14 +32,19 @@ if TYPE_CHECKING:
     from draftdock.findings.report import Report as Report
     from draftdock.kube.cluster import Cluster as Cluster
     from draftdock.publish.upload import upload as upload
+    from draftdock.release.init import init_release as init_release
+    from draftdock.release.run import run_release as run_release
     from draftdock.renderers import render_report as render_report
 
 _MODULES = {
+    "init_release": "release.init",
+    "run_release": "release.run",
     "convert": "converter.convert",
     "validate_sd": "commands.validate_sd",
     "inspect_checkpoint": "commands.inspect",
     "compare": "commands.compare",
     "estimate_speedup": "estimate.run",
+    "distill_draft": "commands.distill",
     "upload": "publish.upload",
     "lint_bundles": "commands.bundle.lint",
     "bundle_pairs": "commands.bundle.pairs",

@@ -22,6 +22,16 @@ def pair(tmp_path):
     return target, make_checkpoint(tmp_path / "$(a draft)", config(layers=1))
 
 
+def release_file(folder, pair):
+    """Random weights cannot be run, so that gate is off."""
+    target, draft = (json.dumps(str(path)) for path in pair)
+    (folder / "draftdock.toml").write_text(
+        f"[target]\nsource = {target}\n[draft]\nsource = {draft}\n"
+        '[gates]\nrun_weights = false\n[destination]\nuri = "released"\n'
+    )
+    return "draftdock.toml"
+
+
 def failures(path):
     return sum(suite.failures for suite in JUnitXml.fromfile(str(path)))
 
@@ -69,6 +79,10 @@ def test_the_action_gates_and_reports(tmp_path, pair):
         tmp_path / "STEP_SUMMARY"
     ).read_text()
 
+    step("validate", release_file=release_file(tmp_path, pair))
+    assert (tmp_path / "released/releases/000001.json").exists()
+    assert "Passed" in (tmp_path / "draftdock-reports/report.html").read_text()
+
 
 def test_the_gitlab_jobs_validate_and_upload(tmp_path, pair, cli):
     pipeline = yaml.safe_load((ROOT / "examples/gitlab-ci.yml").read_text())
@@ -76,7 +90,8 @@ def test_the_gitlab_jobs_validate_and_upload(tmp_path, pair, cli):
     destination.parent.mkdir()
     variables = dict(zip(pipeline["variables"], map(str, (*pair, destination)), strict=True))
     variables["PATH"] = os.path.dirname(sys.executable) + os.pathsep + os.environ["PATH"]
-    for job in ("validate-pair", "upload-draft"):
+    release_file(tmp_path, pair)
+    for job in ("release-pair", "validate-pair", "upload-draft"):
         run(
             "sh",
             "-ec",
@@ -88,6 +103,7 @@ def test_the_gitlab_jobs_validate_and_upload(tmp_path, pair, cli):
     assert failures(tmp_path / artifacts["reports"]["junit"]) == 0
     assert "pass" in (tmp_path / artifacts["paths"][0]).read_text().lower()
     assert cli("inspect", destination).exit_code == 0
+    assert "Passed" in (tmp_path / pipeline["release-pair"]["artifacts"]["paths"][0]).read_text()
 
 
 def test_the_indexed_job_is_accepted_and_its_pods_convert(tmp_path, source, convert, cli):

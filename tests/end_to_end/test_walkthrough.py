@@ -71,12 +71,13 @@ def test_the_walkthrough_ends_with_the_uploaded_draft_in_an_accepted_bundle(tmp_
             "STORAGE_EMULATOR_HOST": gcs.url,
             "NAMESPACE": NAMESPACE,
             "BUCKET": BUCKET,
+            "REFERENCE": "hf://HuggingFaceTB/SmolLM2-135M/config.json",
             "STACK_URL": stack.url,
             "SAMBANOVA_API_KEY": "key-for-the-test",
         }
         printed = ""
         with operator(cluster):
-            for block in blocks("workflow.md", "sh"):
+            for block in blocks("workflow.md", "sh")[1:-1]:  # the numbered steps
                 done = subprocess.run(
                     [program("bash"), "-euo", "pipefail", "-c", block],
                     cwd=work,

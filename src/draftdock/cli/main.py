@@ -10,6 +10,11 @@ from draftdock import __version__
 
 # name: (summary, example). Each is `command` in the module of the same name.
 COMMANDS = {
+    "init": (
+        "Write a release file, draftdock.toml.",
+        "init --target_checkpoint_path target --draft_checkpoint_path my-draft",
+    ),
+    "release": ("Run every step that the release file calls for.", "release --dry_run"),
     "convert": (
         "Convert a checkpoint to the serving layout.",
         "convert --checkpoint_path my-draft --output_path draft",
@@ -23,6 +28,10 @@ COMMANDS = {
     "estimate": (
         "Predict the acceptance rate and the speed-up.",
         "estimate --target_checkpoint_path target --draft_checkpoint_path draft",
+    ),
+    "distill": (
+        "Train a better draft on the target's answers.",
+        "distill --target_checkpoint_path target --draft_checkpoint_path draft --output_path new",
     ),
     "upload": (
         "Copy a converted checkpoint to GCS or a mounted share.",

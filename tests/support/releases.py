@@ -1,0 +1,41 @@
+"""A release file that a test can change between runs."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass
+class Project:
+    folder: Path
+    cli_json: Callable
+    tables: dict
+
+    @property
+    def file(self):
+        return self.folder / "draftdock.toml"
+
+    @property
+    def bundle(self):
+        return (self.folder / "bundle.yaml").read_text()
+
+    def set(self, table, **keys):
+        self.tables[table] = self.tables.get(table, {}) | keys
+
+    def release(self, *flags, expect=0):
+        lines = []
+        for table, keys in self.tables.items():
+            lines += [
+                f"[{table}]",
+                *(f"{json.dumps(k)} = {json.dumps(v)}" for k, v in keys.items()),
+            ]
+        self.file.write_text("\n".join(lines))
+        result = self.cli_json("release", self.file, *flags)
+        assert result.exit_code == expect, (result.json["findings"], result.json.get("steps"))
+        return result
+
+
+def having(status, result):
+    """The names of the steps that ended so."""
+    return [step["name"] for step in result.json["steps"] if step["status"] == status]
