@@ -29,7 +29,8 @@ KINDS = ("upload", "convert", "three parts", "upload in streams", "convert in st
 FAULTS = ("drop", 429, 503, "lose", "corrupt", "part")
 PREFIX, SHARD_SIZE = "draft/v1", 1_800_000
 _PROCESSES = multiprocessing.get_context("forkserver")
-_PROCESSES.set_forkserver_preload([__spec__.name, "draftdock.publish.upload"])
+_LAZY = ("publish.upload", "converter.convert", "converter.output.bucket", "weights.scan")
+_PROCESSES.set_forkserver_preload([__spec__.name, *(f"draftdock.{name}" for name in _LAZY)])
 _REFUSED = 3
 
 
