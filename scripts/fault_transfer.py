@@ -29,8 +29,10 @@ KINDS = ("upload", "convert", "three parts", "upload in streams", "convert in st
 FAULTS = ("drop", 429, 503, "lose", "corrupt", "part")
 PREFIX, SHARD_SIZE = "draft/v1", 1_800_000
 _PROCESSES = multiprocessing.get_context("forkserver")
-_LAZY = ("publish.upload", "converter.convert", "converter.output.bucket", "weights.scan")
-_PROCESSES.set_forkserver_preload([__spec__.name, *(f"draftdock.{name}" for name in _LAZY)])
+_LAZY = ("publish.upload", "converter.convert", "converter.output.bucket", "publish.to_gcs")
+_PROCESSES.set_forkserver_preload(
+    ["tests.support.checkpoints", "tests.support.gcs", *(f"draftdock.{name}" for name in _LAZY)]
+)
 _REFUSED = 3
 
 
@@ -44,6 +46,7 @@ def _command(url: str, name: str, source: str, options: dict[str, object]) -> No
     except draftdock.DraftdockError as error:
         if error.finding.code not in ("UPL002", "UPL005", "UPL006", "CKP084"):
             raise
+        print(error, file=sys.stderr)
         sys.exit(5 if error.finding.code == "UPL005" else _REFUSED)
     sys.exit(0 if report.verdict == "pass" else _REFUSED)
 
@@ -91,7 +94,7 @@ class Trial:
         return [process.exitcode for process in running]
 
 
-def run_trials(root: Path, runs: int, seed: int) -> collections.Counter[str]:
+def run_trials(root: Path, runs: int, seed: int, first: int = 0) -> collections.Counter[str]:
     """Raises at the first wrong state. Returns counts of what happened."""
     sources, folders = [], [str(root / "new"), str(root / "old")]
     for number, folder in enumerate(folders):
@@ -101,7 +104,7 @@ def run_trials(root: Path, runs: int, seed: int) -> collections.Counter[str]:
         sources.append(str(source))
     wholes = [folder_bytes(Path(folder)) for folder in folders]
     tally: collections.Counter[str] = collections.Counter()
-    for number in range(runs):
+    for number in range(first, first + runs):
         kind, force = KINDS[number % len(KINDS)], number // len(KINDS) % 2 == 1
         with running_gcs() as gcs:
             trial = Trial(gcs, f"{seed} {number}", wholes)
@@ -134,7 +137,8 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=100)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--first", type=int, default=0, help="the number of the first run")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        for label, total in run_trials(Path(scratch), arguments.runs, arguments.seed).items():
+        for label, total in run_trials(Path(scratch), **vars(arguments)).items():
             print(f"{total:5} {label}")

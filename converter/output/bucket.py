@@ -22,12 +22,12 @@ from draftdock.converter.output.job import (
 )
 from draftdock.converter.plan import Shard
 from draftdock.converter.source_checksums import ReadRange, decode_reads
-from draftdock.converter.stream import Sink, stream
+from draftdock.converter.stream import stream
 from draftdock.findings.finding import DraftdockError
 from draftdock.findings.wording import count
 from draftdock.publish import describe, parts, transfer
 from draftdock.publish.claims import WORK, Claim, claim
-from draftdock.publish.destination import File, StoredFile, again_if_corrupted
+from draftdock.publish.destination import Corrupted, File, StoredFile, again_if_corrupted
 from draftdock.publish.objects import ObjectDestination, is_claim_object
 from draftdock.storage import checksum
 from draftdock.storage.base import Store
@@ -156,14 +156,24 @@ class _BucketWriter:
             stream(pending, open_sink, job.workers, meter, recorder=job.recorder, kept=kept)
 
     def _send_streams(self, pending: Sequence[Shard], _: parts.StoredParts, meter: Meter) -> None:
-        def open_sink(shard: Shard) -> Sink:
-            opened = self._bucket.open_stream(
-                shard.name, shard.size, lambda: meter.advance(0), self._id
-            )
-            return StreamSink(opened, self._before_keeping, shard)
-
         def send(shard: Shard) -> None:
-            stream([shard], open_sink, 1, meter, recorder=self._job.recorder, in_order=True)
+            counted = 0
+
+            def count_up_to(done: int, total: int) -> None:
+                nonlocal counted
+                meter.advance(done - counted)
+                counted = done
+
+            own = Meter(count_up_to, shard.size)  # a failure stops it, and the next try needs one
+            opened = self._bucket.open_stream(
+                shard.name, shard.size, lambda: own.advance(0), self._id
+            )
+            sink = StreamSink(opened, self._before_keeping, shard)
+            try:
+                stream([shard], lambda _: sink, 1, own, recorder=self._job.recorder, in_order=True)
+            except Corrupted:
+                count_up_to(0, shard.size)
+                raise
 
         for shard in pending:
             again_if_corrupted(functools.partial(send, shard), self._bucket.path(shard.name))

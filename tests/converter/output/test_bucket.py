@@ -196,3 +196,11 @@ def test_the_reader_is_checked_as_upload_does(tmp_path, source, convert):
         True,
     )
     assert convert(source, *flags, to=tmp_path / "folder", expect=2).codes() == {"RUN001"}
+
+
+@pytest.mark.parametrize("fault", ["corrupt", "expire"])
+def test_a_stream_that_fails_is_made_again(source, convert, gcs, local, fault):
+    gcs.settings["storageClass"] = "COLDLINE"
+    left = gcs.fail("write", "model-00001-of-00003.safetensors", None, fault)
+    convert(source, "--max_shard_size", "1100kB")
+    assert (left, gcs.contents(PREFIX)) == ([], local(source, "--max_shard_size", "1100kB"))
