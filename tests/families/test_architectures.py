@@ -104,6 +104,22 @@ def test_gemma_4_gets_the_sizes_that_engines_read(tmp_path, convert, output):
     assert (written["global_head_dim"], written["num_global_key_value_heads"]) == (16, 1)
 
 
+def test_a_gemma_4_pair_is_converted_validated_and_estimated(tmp_path, convert, cli_json):
+    models = {
+        "target": tiny_model("gemma4_experts", True),
+        "draft": tiny_model("gemma4_text", True),
+    }
+    pair = []
+    for role, model in models.items():
+        convert(save(model, tmp_path / f"{role}-in"), to=tmp_path / role)
+        pair += [f"--{role}_checkpoint_path", tmp_path / role]
+    assert cli_json("validate-sd", *pair).json["verdict"] == "pass"
+    prompts = tmp_path / "prompts.txt"
+    prompts.write_text("Say one thing.\nSay another.\n")
+    result = cli_json("estimate", *pair, "--prompts", prompts, "--max_new_tokens", "4")
+    assert 0 <= result.json["drafts"][0]["acceptance_rate"] <= 1, result.out
+
+
 _FULL_EVERY_FIFTH = (["sliding_attention"] * 4 + ["full_attention"]) * 7
 _LARGE_GEMMA = {"hidden_size_per_layer_input": 0, "attention_k_eq_v": True}
 # What each release changes in its class's defaults, and its size in billions: all, and active.

@@ -9,13 +9,14 @@ from draftdock.families.rope import portable_keys
 from draftdock.families.standard import optional_tensors
 from draftdock.findings.checks import Check
 from draftdock.findings.finding import Finding, Rule
-from draftdock.findings.wording import count, some
+from draftdock.findings.wording import count
 from draftdock.model.model import ModelWeights, needs_weights
 
 NEEDS_REPAIR = Rule(
     "ARC030",
     "warning",
     "transformers reads the config as it stands",
+    problem="transformers refuses or misreads the config until it is repaired",
     why="transformers 5 refuses a null or a number of the wrong type, and a layer_types that is "
     "out of step with the layers. What was meant is certain, so convert writes that.",
     fix="Use the folder that draftdock convert writes, or make the same change in config.json.",
@@ -24,6 +25,7 @@ PRIVATE_LAYOUT = Rule(
     "ARC031",
     "warning",
     "The model has no experts, whose serving layout is private",
+    problem="The platform may need its private layout for this model's experts",
     why="The platform's own mixtures of experts are stored in packed layouts that are not public. "
     "draftdock checks and writes the standard Hugging Face layout, and does not guess at those.",
     fix="Compare it with the platform's own checkpoint through --reference, and ask SambaNova "
@@ -33,6 +35,7 @@ DEFAULT_ROPE = Rule(
     "ARC032",
     "warning",
     "RoPE settings that the config omits default to the family's",
+    problem="The config omits RoPE settings whose defaults are not the family's",
     why="Loaders take the architecture's default for an omitted key. With another theta or "
     "scaling than it was trained with, a model loads and answers badly, above all on long inputs.",
     fix="Copy rope_theta and rope_scaling from the config.json of the model that this one was "
@@ -42,6 +45,7 @@ UNUSED_TENSORS = Rule(
     "ARC033",
     "info",
     "Every tensor takes part in the forward pass",
+    problem="The checkpoint holds tensors that no forward pass uses",
     why="Some makers publish more, such as a multi-token-prediction layer that engines draft with. "
     "convert keeps such tensors, and they are not counted as parameters.",
     fix="Nothing needs doing.",
@@ -89,7 +93,7 @@ def _default_rope(model: ModelWeights) -> Iterator[Finding]:
 def _unused(model: ModelWeights) -> Iterator[Finding]:
     optional = optional_tensors(model.config, model.architecture)
     if held := [what for name, what in optional.items() if name in model.tensors]:
-        groups = some(list(dict.fromkeys(held)))
+        groups = "; ".join(list(dict.fromkeys(held))[:4])
         message = f"No forward pass uses {count(len(held), 'tensor')}: {groups}"
         yield UNUSED_TENSORS.finding(model.location, message, hint="")
 

@@ -28,14 +28,13 @@ _MX_BLOCK = 32  # values that share one power of two, in MXFP4 and MXFP8
 _ORIGINAL = "Use the bf16, fp16 or fp32 checkpoint that it was made from."
 _WHOLE_MODEL = "The platform takes a small whole model as the draft, such as Llama 3.2 1B."
 _METHOD_NAMES = {"gptq": "GPTQ", "awq": "AWQ"}
-# A tensor name's pattern, what it shows, and what to do instead.
-_TELLTALES = (
-    (r"\.g_idx$", "quantised with GPTQ", _ORIGINAL),
-    (r"\.(qweight|qzeros)$", "quantised with GPTQ or AWQ", _ORIGINAL),
-    (r"\.(absmax|SCB|quant_state\..*)$", "quantised with bitsandbytes", _ORIGINAL),
-    (r"\.biases$", "quantised with MLX", _ORIGINAL),
-    (r"\.weight_packed$", "quantised to packed integers", _ORIGINAL),
-)
+# The last part of a tensor's name, and what it shows.
+_TELLTALES = {
+    "g_idx": "GPTQ",
+    **dict.fromkeys(("qweight", "qzeros"), "GPTQ or AWQ"),
+    **dict.fromkeys(("absmax", "SCB", "bitsandbytes__nf4", "bitsandbytes__fp4"), "bitsandbytes"),
+    "biases": "MLX",
+}
 
 
 def unsupported_kind(
@@ -57,11 +56,11 @@ def unsupported_kind(
     if method and any("scale" not in name and not name.endswith("_blocks") for name in integers):
         algorithm = str(settings.get("quant_algo") or "integers")[:40]
         return f"quantised to {algorithm} with {method}", _ORIGINAL
-    names = "\n".join(tensors)
-    for pattern, what, hint in _TELLTALES:
-        if re.search(pattern, names, re.MULTILINE):
-            return what, hint
-    return None
+    endings = {name.rpartition(".")[2] for name in tensors}
+    if "weight_packed" in endings:
+        return "quantised to packed integers", _ORIGINAL
+    tools = [tool for ending, tool in _TELLTALES.items() if ending in endings]
+    return (f"quantised with {tools[0]}", _ORIGINAL) if tools else None
 
 
 def declares_fp8(raw: Mapping[str, Any]) -> bool:

@@ -122,7 +122,7 @@ def _prediction_layers(config: Config) -> dict[str, Inventory]:
     for index in range(layers, layers + config.text["num_nextn_predict_layers"]):
         what, prefix = f"the multi-token-prediction layer {index}", f"model.layers.{index}."
         groups[what] = prefixed(prefix, own | _layer(config, True))
-        groups[f"the embedding and head of {what}"] = prefixed(prefix, copies)
+        groups[f"layer {index}'s copies of the embedding and head"] = prefixed(prefix, copies)
     return groups
 
 
