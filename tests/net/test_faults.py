@@ -126,16 +126,17 @@ def gcs_read(link_to, gcs, monkeypatch):
 def gcs_upload(link_to, gcs, tmp_path, monkeypatch):
     link = link_to(gcs.url)
     monkeypatch.setenv("STORAGE_EMULATOR_HOST", link.url)
-    folder = make_draft(tmp_path / "draft", shards=1, hidden=32)
+    folder = make_draft(tmp_path / "draft", shards=1, hidden=256)
     files = folder_bytes(folder)
 
     def run():
-        report = upload(folder, "gs://models/draft/v1")
+        report = upload(folder, "gs://models/draft/v1", workers=1)
         if report.exit_code:
             raise DraftdockError(*report.findings)
         return files.items() <= gcs.contents("draft/v1").items()
 
-    return Operation(link, run, "CKP061", 8, 3.5, max(map(len, files.values())))
+    # Its several requests each have their own attempts.
+    return Operation(link, run, "CKP061", 16, 3.5, max(map(len, files.values())))
 
 
 @pytest.fixture(

@@ -60,6 +60,20 @@ def test_neighbours_are_joined_into_one_request_for_each_block(store):
     assert sum(map(len, store.requests)) == len(DATA)
 
 
+def test_layers_that_are_stored_in_alphabetical_order_take_few_more_requests(store):
+    """Qwen2.5-0.5B's shapes, read in the order of the model."""
+    sizes = {"q": 1568, "k": 224, "v": 224, "o": 1568, "gate": 8512, "up": 8512, "down": 8512}
+    names = [(str(layer), name) for layer in range(22) for name in sizes]
+    offset, ranges = 0, {}
+    for name in sorted(names):
+        ranges[name] = ("a", offset, sizes[name[1]])
+        offset += sizes[name[1]]
+    with store.reading_ahead(map(ranges.get, names)):
+        read_all(store, map(ranges.get, names))
+    assert len(store.requests) <= offset * 1024 / 16e6 + 2
+    assert sum(map(len, store.requests)) < 1.05 * offset
+
+
 def test_scales_that_are_read_again_and_again_are_fetched_once(store):
     weights = cut(5000)[1:]
     scales = [("a", 8 * number, 8) for number in range(len(weights))]

@@ -20,8 +20,8 @@ MEMORY_BYTES = 164 * MIB  # for every store together; a waiting reader may add o
 CONNECTIONS = 12
 _PIECE_BYTES = 2 * MIB
 _GAP_BYTES = MIB  # unwanted bytes between two ranges that cost less than a second request
-_SOON_BYTES = 32 * MIB  # a range this close to its turn always comes with its block
-_EARLY_BYTES = 32 * MIB  # the memory for ranges that came with their block long before their turn
+_SOON_BYTES = 64 * MIB  # a range this close to its turn always comes with its block
+_EARLY_BYTES = 64 * MIB  # the memory for ranges that came with their block long before their turn
 _SPENT_BYTES = 8 * MIB  # kept after reading: FP8 scales and LoRA factors are read many times
 _OVERDUE_BYTES = 512 * MIB  # a piece still unread this long after its turn is given up
 
@@ -227,7 +227,7 @@ def _parts(ranges: Iterable[ByteRange]) -> Iterable[_Part]:
     last_turn: dict[ByteRange, int] = {}
     for announced in ranges:
         name, start, length = announced
-        repeated = announced in last_turn and turn - last_turn[announced] <= 2 * _SOON_BYTES
+        repeated = announced in last_turn and turn - last_turn[announced] <= _SOON_BYTES
         if length <= _SPENT_BYTES // 2:
             last_turn[announced] = turn
         end = start if repeated else start + length
