@@ -80,7 +80,7 @@ def for_platform(
 ) -> Judgement:
     """Judge the pair for SambaStack: `common` with its layout, serving and capacity rules."""
     if head := pair.head:
-        refusal = Check(lambda _: [heads.platform_refusal(pair, head)], (UNSUPPORTED_FORMAT,))
+        refusal = Check[Pair](lambda _: [heads.platform_refusal(pair, head)], (UNSUPPORTED_FORMAT,))
         return Judgement(common + run_checks([refusal], pair, "pair"), served_length, source)
     results = common + _layout(pair, required=True) + serving
     results += run_checks(capacity.checks(served_length, source), pair, "pair")
@@ -120,7 +120,7 @@ def _head_for_open_engine(
     name: str, pair: Pair, common: Results, served: int | None, source: str
 ) -> Judgement:
     limits = (engines.ENGINE_HEAD, capacity.CONTEXT, capacity.BEYOND_TARGET)
-    checks = (
+    checks: tuple[Check[Pair], ...] = (
         Check(lambda pair: heads.engine_support(pair, name), (heads.HEAD_ENGINE,)),
         Check(lambda pair: engines.OPEN_ENGINES[name].loading(pair, served), limits),
     )
