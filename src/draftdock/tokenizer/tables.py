@@ -4,10 +4,13 @@ Llama 3 has 280,000 merges, so a Python loop over them would be most of a run. T
 works on whole byte strings; whatever that cannot prove sound goes to the plain loop, which decides.
 """
 
+import functools
 import hashlib
 import re
 import threading
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Annotated, Any, NamedTuple
 
 import msgspec
@@ -37,6 +40,19 @@ class Tables(NamedTuple):
 _last: tuple[bytes, str, Tables] | None = None
 _lock = threading.Lock()
 
+_POSTPONED_FROM = 50_000  # fewer merges are checked in a few milliseconds
+_postponed: ContextVar[list[Callable[[], None]] | None] = ContextVar("postponed", default=None)
+
+
+@contextmanager
+def postponing_merge_checks(later: list[Callable[[], None]]) -> Iterator[None]:
+    """In this block, a large table's `check_merges` is added to `later`, for the caller to run."""
+    token = _postponed.set(later)
+    try:
+        yield
+    finally:
+        _postponed.reset(token)
+
 
 def read_tables(vocab: msgspec.Raw, merges: msgspec.Raw, prefix: str, path: str) -> Tables:
     """Decode and check tokenizer.json's tables. `prefix` is its continuing_subword_prefix."""
@@ -51,6 +67,9 @@ def read_tables(vocab: msgspec.Raw, merges: msgspec.Raw, prefix: str, path: str)
         tables = Tables(decode_vocab(vocab, path), _decode_merges(merges, path))
         if known and tables == known:
             tables = known
+        elif (later := _postponed.get()) is not None and len(tables.merges) >= _POSTPONED_FROM:
+            later.append(functools.partial(check_merges, *tables, path, prefix))
+            return tables  # not kept, as it is unchecked
         else:
             check_merges(tables.vocab, tables.merges, path, prefix)
         _last = (digest, prefix, tables)
