@@ -122,6 +122,7 @@ def test_a_window_beyond_the_texts_is_a_difference_too(cli_json, tmp_path):
         (True, 0, {"target_modules": ["embed_tokens", "v_proj"]}),
         (True, 0, {"modules_to_save": ["lm_head", "norm"]}),
         (True, 2, {}),
+        (False, 2, {"trainable_token_indices": [70, 321]}),
         (False, 2, {"modules_to_save": ["embed_tokens", "lm_head"]}),
     ],
 )
@@ -135,8 +136,12 @@ def test_a_merge_is_compared_with_peft_s_own_model(
     adapted = peft.get_peft_model(model, peft.LoraConfig(**settings))
     for parameter in (p for p in adapted.parameters() if p.requires_grad):
         parameter.data.normal_(0, 0.2)
-    lora = tmp_path / "lora"
-    adapted.save_pretrained(lora, save_embedding_layers=bool(added))
+    lora, trains_tokens = tmp_path / "lora", "trainable_token_indices" in options
+    adapted.save_pretrained(lora, save_embedding_layers=bool(added) and not trains_tokens)
+    if trains_tokens:
+        torch.save(
+            {"base_model.model.model.norm.weight": torch.rand(32)}, lora / "non_lora_trainables.bin"
+        )
     convert(base, "--adapter_path", lora)
     assert_same(cli_json("compare", base, output, "--adapter_path", lora), "transformers and peft")
     assert cli_json("compare", base, output).json["first_divergent_layer"] == 0
@@ -145,6 +150,10 @@ def test_a_merge_is_compared_with_peft_s_own_model(
     named = " ".join(result.finding("FWD010")["details"]["tensors"])
     assert settings["target_modules"][0] in named
     assert "q_proj" not in named
+    edit_json(lora / "adapter_config.json", lora_alpha=8)
+    harmed = changed(output, tmp_path / "harmed", lambda t, config: t["lm_head.weight"].neg_())
+    result = cli_json("compare", base, harmed, "--adapter_path", lora)
+    assert result.finding("FWD010")["details"]["tensors"] == ["lm_head.weight"]
 
 
 def test_fp8_in_blocks_is_expanded_by_transformers(cli_json, convert, original, tmp_path, output):
@@ -156,6 +165,20 @@ def test_fp8_in_blocks_is_expanded_by_transformers(cli_json, convert, original, 
     save_tensors(source, tensors)
     blocks = {"quant_method": "fp8", "weight_block_size": [8, 8]}
     edit_json(source / "config.json", quantization_config=blocks)
+    convert(source)
+    assert_same(cli_json("compare", source, output))
+
+
+def test_mxfp4_is_expanded_by_transformers(cli_json, convert, tmp_path, output):
+    source = save(tiny_model("gpt_oss"), tmp_path / "source")
+    tensors = {name: tensor.clone() for name, tensor in load_tensors(source).items()}
+    for name in [name for name in tensors if name.endswith("_proj")]:
+        experts, inputs, outputs = tensors.pop(name).shape
+        groups = (experts, outputs, inputs // 32)
+        tensors[f"{name}_blocks"] = torch.randint(256, (*groups, 16), dtype=torch.uint8)
+        tensors[f"{name}_scales"] = torch.randint(121, 125, groups, dtype=torch.uint8)
+    save_tensors(source, tensors)
+    edit_json(source / "config.json", quantization_config={"quant_method": "mxfp4"})
     convert(source)
     assert_same(cli_json("compare", source, output))
 

@@ -1,9 +1,9 @@
 """`compare` and `convert --run`: whether two checkpoints compute the same function."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 from draftdock.findings.checks import Check, run_checks
 from draftdock.findings.finding import DraftdockError, Finding, Rule, Severity
@@ -13,10 +13,10 @@ from draftdock.model.model import PartialModel
 from draftdock.storage import Location, Store
 from draftdock.system.progress import Progress, no_progress
 from draftdock.validators.forward.single import FINITE, ForwardResults, finite, judge_scores
-from draftdock.weights.tensors import TensorMeta
 
 if TYPE_CHECKING:
     from draftdock.inference.comparison import Comparison
+    from draftdock.inference.streaming.adapter import AdapterFiles
     from draftdock.inference.streaming.loading import StreamedNetwork
 
 SAME_FUNCTION = Rule(
@@ -42,17 +42,6 @@ _SCOPE = "pair"
 _UNSHARED_WINS = 0.01  # of positions
 
 
-class AdapterFiles(Protocol):
-    """An adapter whose options have been checked."""
-
-    @property
-    def store(self) -> Store: ...
-    @property
-    def file(self) -> str: ...
-    @property
-    def tensors(self) -> Mapping[str, TensorMeta]: ...
-
-
 @dataclass(frozen=True)
 class _Compared:
     """Two checkpoints, after they were run."""
@@ -67,7 +56,7 @@ class _Compared:
 def check_same_function(
     first: PartialModel,
     second: PartialModel,
-    adapter: AdapterFiles | None = None,
+    adapter: "AdapterFiles | None" = None,
     progress: Progress = no_progress,
 ) -> ForwardResults:
     """Run the first, with its adapter, in step with the second. Raises if either cannot be run."""
@@ -85,7 +74,7 @@ def check_conversion(
     shown: str,
     *,
     family: str = "auto",
-    adapter: AdapterFiles | None = None,
+    adapter: "AdapterFiles | None" = None,
     tokenizer_path: Location | None = None,
     config_path: Location | None = None,
     progress: Progress = no_progress,
@@ -104,7 +93,7 @@ def check_conversion(
 def _run_both(
     first: PartialModel,
     second: PartialModel,
-    adapter: AdapterFiles | None,
+    adapter: "AdapterFiles | None",
     subject: str,
     progress: Progress,
 ) -> _Compared:
@@ -114,14 +103,15 @@ def _run_both(
     from draftdock.inference.streaming.loading import open_network
 
     a, b = (open_network(model, as_stored=True, attention="eager") for model in (first, second))
+    rows = a.rows
     if adapter:
-        a = with_adapter(a, adapter.store, adapter.file, adapter.tensors)
+        a, rows = with_adapter(a, adapter)
         trained = with_tokenizer(first, adapter.store.location)
         first = trained if trained.tokenizer else first
-    shared = _shared_ids(first, second, min(a.rows, b.rows))
+    shared = _shared_ids(first, second, min(rows, b.rows))
     context = min((m.config and m.config.context_length) or 2 * LENGTH for m in (first, second))
     sample = make_sample(second.tokenizer or first.tokenizer, set(shared), context)
-    if (len(shared) < min(a.rows, b.rows) / 2 and _changed_tokens(first, second)) or not sample:
+    if (len(shared) < min(rows, b.rows) / 2 and _changed_tokens(first, second)) or not sample:
         message = f"Only {count(len(shared), 'token id')} mean the same in both checkpoints"
         raise DraftdockError(SAME_TOKENS.finding(subject, message, shared_ids=len(shared)))
     comparison = compare_networks(a, b, sample, shared, progress)

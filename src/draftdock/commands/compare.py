@@ -1,6 +1,8 @@
 """`compare`: whether two checkpoints compute the same function."""
 
-from draftdock.findings.finding import DraftdockError
+from draftdock.converter.adapter import open_adapter, with_further_weights
+from draftdock.families.names import standard_name
+from draftdock.findings.finding import DraftdockError, Finding
 from draftdock.findings.report import DEFAULT_POLICY, Policy, Report
 from draftdock.inference.network import require_extra
 from draftdock.model.description import describe, one_line
@@ -23,20 +25,25 @@ def compare(
     `adapter_path` is a LoRA adapter that peft applies to the first. Raises `DraftdockError` if
     either checkpoint cannot be run.
     """
-    from draftdock.converter.adapter import open_adapter
-
     require_extra()
     models = open_model(first), open_model(second)
     if damage := [f for model in models for f in model.findings if f.severity == "error"]:
         raise DraftdockError(*damage)
-    adapter = open_adapter(adapter_path) if adapter_path else None
+    base = models[0]
+    adapter, unused = None, list[Finding]()
+    if adapter_path:
+        adapter, unused = with_further_weights(
+            open_adapter(adapter_path),
+            base.checkpoint,
+            lambda name, tensor: standard_name(name, base.architecture) in base.tensors,
+        )
     compared = check_same_function(*models, adapter, progress)
     lines = [f"{name}: {m.location} ({one_line(m)})" for name, m in zip("AB", models, strict=True)]
     lines[1:1] = [f"adapter on A: {adapter.store.location}"] if adapter else []
     data = compared.data or {}
     return Report(
         "compare",
-        compared.results.findings,
+        (*unused, *compared.results.findings),
         compared.results.outcomes,
         data={**data, "checkpoints": [describe(model) for model in models]},
         summary=(*lines, *compared.summary),

@@ -111,8 +111,8 @@ def _owners(module: Any, path: str) -> Iterator[tuple[str, Any]]:
 
 
 def _unwrapped(module: Any) -> Any:
-    for holder in ("base_layer", "original_module"):
-        if holder in module._modules:
+    for holder in ("base_layer", "original_module", "token_adapter"):
+        if module._modules.get(holder) is not None:
             return _unwrapped(module._modules[holder])
     return module
 
@@ -124,7 +124,7 @@ def _width(owner: Any, own: str) -> tuple[int, ...]:
 def _sketch(owner: Any, own: str) -> torch.Tensor:
     """A few numbers for each row of a tensor, an adapter's update included."""
     plain = _unwrapped(owner)
-    tensor = getattr(plain if own == "bias" or hasattr(owner, "base_layer") else owner, own)
+    tensor = getattr(owner if own == "weight" and hasattr(owner, "modules_to_save") else plain, own)
     if tensor.ndim not in (2, 3):
         values: torch.Tensor = tensor.clone().float().reshape(-1, 1)
         return values

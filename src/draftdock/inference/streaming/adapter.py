@@ -4,11 +4,13 @@ import tempfile
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any, Protocol
 
 import torch
+from torch.utils._pytree import tree_leaves
 
 from draftdock.inference.streaming.loading import StreamedNetwork
-from draftdock.inference.streaming.sources import Source
+from draftdock.inference.streaming.sources import Source, own_sources
 from draftdock.inference.streaming.weight import StreamedWeight
 from draftdock.storage.base import Store
 from draftdock.weights.filenames import ADAPTER_CONFIG
@@ -17,22 +19,49 @@ from draftdock.weights.tensors import TensorMeta
 _COPY_BYTES = 64 << 20
 
 
-def with_adapter(
-    network: StreamedNetwork, store: Store, file: str, tensors: Mapping[str, TensorMeta]
-) -> StreamedNetwork:
-    """The network with the adapter whose weights are `file`. Its options must have been checked."""
+class AdapterFiles(Protocol):
+    """An adapter whose options have been checked."""
+
+    @property
+    def store(self) -> Store: ...
+    @property
+    def settings(self) -> Mapping[str, Any]: ...
+    @property
+    def file(self) -> str: ...
+    @property
+    def tensors(self) -> Mapping[str, TensorMeta]: ...
+
+
+def with_adapter(network: StreamedNetwork, adapter: AdapterFiles) -> tuple[StreamedNetwork, int]:
+    """The network with the adapter, and how many of its vocabulary's rows the files define."""
     import peft
 
+    store, file = adapter.store, adapter.file
     with network.working(), tempfile.TemporaryDirectory() as temporary:
         _tie_equal_copies(network)
-        _resize(network, tensors)
+        defined = _resize(network, adapter)
+        further = {name: tensor for name, tensor in adapter.tensors.items() if tensor.file != file}
+        for name, source in own_sources(store, further).items():  # files that peft does not read
+            _parameter(network, name).holder[0] = replace(source, dtype=torch.float32)
         # peft sees only these two files, under the names that it looks for.
         suffix = ".safetensors" if file.endswith(".safetensors") else ".bin"
         for name, known in ((ADAPTER_CONFIG, ADAPTER_CONFIG), (file, f"adapter_model{suffix}")):
             _place(store, name, Path(temporary, known))
         device = str(network.reader.device)
         adapted = peft.PeftModel.from_pretrained(network.module, temporary, torch_device=device)
-    return replace(network, module=adapted.get_base_model(), read_by=f"{network.read_by} and peft")
+    read_by = f"{network.read_by} and peft"
+    return replace(network, module=adapted.get_base_model(), read_by=read_by), defined
+
+
+def _parameter(network: StreamedNetwork, stored: str) -> Any:
+    """The parameter that a trainer saved under a name, which may start with its wrappers'."""
+    parameters = dict(network.module.named_parameters(remove_duplicate=False))
+    words = [word for word in stored.split(".") if word != "base_layer"]
+    for start in range(len(words) - 1):
+        ending = "." + ".".join(words[start:])
+        if found := [name for name in parameters if f".{name}".endswith(ending)]:
+            return parameters[min(found, key=len)]
+    raise LookupError(f"the model has no place for the adapter's {stored}")
 
 
 def _place(store: Store, name: str, path: Path) -> None:
@@ -55,27 +84,32 @@ def _tie_equal_copies(network: StreamedNetwork) -> None:
         head.weight = one if all(equal) else other
 
 
-def _resize(network: StreamedNetwork, tensors: Mapping[str, TensorMeta]) -> None:
-    """Give the vocabulary the size of an embedding or head that the adapter brings whole."""
+def _resize(network: StreamedNetwork, adapter: AdapterFiles) -> int:
+    """Give the vocabulary the size that it had in training. Returns the rows that files define."""
     module, before = network.module, network.rows
     embedding, head = module.get_input_embeddings(), module.get_output_embeddings()
-    names = [f".{name}." for name, each in module.named_modules() if each in (embedding, head)]
-    whole = [t for n, t in tensors.items() if "lora_" not in n and n.endswith(".weight")]
-    sizes = {t.shape[0] for t in whole if any(name in f".{t.name}" for name in names)} - {before}
-    if not sizes:
-        return
-    rows, tied = max(sizes), embedding.weight is head.weight
-    embedding.weight = _with_rows(embedding.weight, rows)
-    head.weight = embedding.weight if tied else _with_rows(head.weight, rows)
-    embedding.num_embeddings = head.out_features = network.config.vocab_size = rows
+    tied, saved = embedding.weight is head.weight, {}
+    for name, part in module.named_modules():
+        for tensor in adapter.tensors.values() if part in (embedding, head) else ():
+            whole = tensor.name.endswith(".weight") and "lora_" not in tensor.name
+            if whole and f".{name.rpartition('.')[2]}." in f".{tensor.name}":
+                saved[part] = tensor.shape[0]
+    trained = tree_leaves(adapter.settings.get("trainable_token_indices") or [])
+    rows = max([max(saved.values(), default=before), *(id + 1 for id in trained)])
+    if rows != before:
+        embedding.weight = _with_rows(embedding.weight, rows)
+        head.weight = embedding.weight if tied else _with_rows(head.weight, rows)
+        embedding.num_embeddings = head.out_features = network.config.vocab_size = rows
+    return min(saved.values()) if len(saved) == 2 else min(before, rows)
 
 
 def _with_rows(weight: StreamedWeight, rows: int) -> torch.nn.Parameter:
-    """Cut short or padded with zeros, for the adapter's own tensor to be copied over."""
+    """Cut short, or padded with a mean of rows, whose logit is never the best."""
     stored = weight.holder[0]
+    mean = stored.read(*next(weight.slices())).float().mean(0)
 
     def read(start: int, stop: int) -> torch.Tensor:
-        values = torch.zeros(stop - start, stored.shape[1])
+        values = mean.repeat(stop - start, 1)
         if start < (last := min(stop, stored.shape[0])):
             values[: last - start] = stored.read(start, last)
         return values

@@ -13,11 +13,16 @@ from draftdock.findings.rules import OUT_OF_MEMORY
 from draftdock.inference.network import NetworkSpec, from_tensors, network_spec, running
 from draftdock.inference.rules import CANNOT_RUN
 from draftdock.inference.streaming.deferred import Deferred
-from draftdock.inference.streaming.sources import Source, library_sources, own_sources
+from draftdock.inference.streaming.sources import (
+    Source,
+    library_sources,
+    mxfp4_expanded,
+    own_sources,
+)
 from draftdock.inference.streaming.weight import Reader, StreamedWeight
 from draftdock.inference.tensors import check_loadable, nearest_copy, unused_tensors, weights_of
 from draftdock.model.model import PartialModel
-from draftdock.weights.tensors import FLOAT_DTYPES
+from draftdock.weights.tensors import FLOAT_DTYPES, FP8_DTYPES, TensorMeta
 
 
 @dataclass(frozen=True)
@@ -99,28 +104,35 @@ def _load(model: PartialModel, spec: NetworkSpec, sources: Mapping[str, Source])
 
 
 def _load_as_stored(model: PartialModel, spec: NetworkSpec) -> Any:
-    """None for native formats, and for quantised ones other than FP8 in whole blocks."""
+    """None for native formats, and for FP8 that is not in whole blocks."""
     stored = model.checkpoint.weights
-    left_out = {*model.dropped, *unused_tensors(model)}
-    tensors = {name: meta for name, meta in stored.tensors.items() if name not in left_out}
-    if scaled := [tensor for tensor in model.tensors.values() if tensor.scale]:
-        # transformers infers the block from the shapes, which misplaces a partial one.
-        sizes = [pair for t in scaled for pair in zip(t.shape[-2:], t.scale_block, strict=True)]
-        if any(length % block for length, block in sizes) or scaled[0].dtype != "F8_E4M3":
+    if stored.native:
+        return None
+    if fp8 := [tensor for tensor in model.tensors.values() if tensor.dtype in FP8_DTYPES]:
+        if not all(map(_in_whole_blocks, fp8)):
             return None
         spec = replace(spec, config=copy.deepcopy(spec.config))
         spec.config.quantization_config = {"quant_method": "fp8", "dequantize": True}
-    if stored.native:
-        return None
-    tensors = {n: t for n, t in tensors.items() if t.dtype in (*FLOAT_DTYPES, "F8_E4M3")}
+    left_out = {*model.dropped, *unused_tensors(model)}
+    tensors = {
+        name: tensor
+        for name, tensor in stored.tensors.items()
+        if name not in left_out and tensor.dtype in (*FLOAT_DTYPES, "F8_E4M3", "U8")
+    }
     store = nearest_copy(model)
     mappable = stored.format == "safetensors" or all(map(_in_zip_file, tensors.values()))
     if store.folder and mappable:
-        return _load(model, spec, library_sources(store.folder, tensors))
-    return _load(model, spec, own_sources(store, tensors))
+        return _load(model, spec, mxfp4_expanded(library_sources(store.folder, tensors)))
+    return _load(model, spec, mxfp4_expanded(own_sources(store, tensors)))
 
 
-def _in_zip_file(tensor: Any) -> bool:
+def _in_whole_blocks(tensor: TensorMeta) -> bool:
+    """transformers infers the block from the shapes, which misplaces a partial one."""
+    sizes = zip(tensor.shape[-2:], tensor.scale_block, strict=False)
+    return not any(length % block for length, block in sizes)
+
+
+def _in_zip_file(tensor: TensorMeta) -> bool:
     """Only PyTorch's zip format can be mapped, and only it records checksums."""
     return bool(tensor.extents[0].storage and tensor.extents[0].storage.crc32)
 

@@ -14,7 +14,7 @@ from draftdock.weights.tensors import Shape, TensorMeta
 from draftdock.weights.values import as_matrix, read_float32, read_rows
 
 _DTYPES = {"BF16": torch.bfloat16, "F16": torch.float16, "I64": torch.int64, "BOOL": torch.bool}
-_DTYPES |= {"I32": torch.int32, "F8_E4M3": torch.float8_e4m3fn}
+_DTYPES |= {"I32": torch.int32, "U8": torch.uint8, "F8_E4M3": torch.float8_e4m3fn}
 _REOPEN_BYTES = 128 << 20
 
 
@@ -74,6 +74,23 @@ def library_sources(folder: Path, tensors: Mapping[str, TensorMeta]) -> dict[str
         name: Source(tensor.shape, _dtype(tensor), functools.partial(files.read, tensor))
         for name, tensor in tensors.items()
     }
+
+
+def mxfp4_expanded(sources: Mapping[str, Source]) -> dict[str, Source]:
+    """The sources with each pair of MXFP4 blocks and scales as one, which transformers expands."""
+    from transformers.integrations.mxfp4 import convert_moe_packed_tensors
+
+    def read(blocks: Source, scales: Source, start: int, stop: int) -> Any:
+        return convert_moe_packed_tensors(blocks.read(start, stop), scales.read(start, stop))
+
+    result = dict(sources)
+    for name in (name.removesuffix("_blocks") for name in sources if name.endswith("_blocks")):
+        if f"{name}_scales" in sources and len(sources[f"{name}_blocks"].shape) == 4:
+            blocks, scales = result.pop(f"{name}_blocks"), result.pop(f"{name}_scales")
+            experts, outputs, groups, pairs = blocks.shape
+            shape = (experts, 2 * groups * pairs, outputs)
+            result[name] = Source(shape, torch.bfloat16, functools.partial(read, blocks, scales))
+    return result
 
 
 class _MappedFile:
