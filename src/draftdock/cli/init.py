@@ -29,7 +29,7 @@ Example:
 @click.option("--force", is_flag=True, help="Replace an existing file.")
 @reports(findings=False, plain=lambda report: "\n".join(report.summary) + "\n")
 def command(**arguments: Any) -> Report:
-    """Write a commented release file, filled in from the flags. FILE is draftdock.toml by default."""
+    """Write a commented release file from the flags. FILE is draftdock.toml by default."""
     from draftdock.release.init import init_release
 
     return init_release(**arguments)

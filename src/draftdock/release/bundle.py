@@ -74,7 +74,7 @@ def write(run: ReleaseRun, edit: Edit) -> None:
     if edit.after == edit.before:
         step = replace(step, status="unchanged")
     elif run.dry_run:
-        step = replace(step, status="skipped", detail=f"would run: {edit.file}")
+        step = replace(step, status="skipped", pending=True)
     else:
         write_edit(edit.file, edit.before, edit.after)
     run.note(step)

@@ -94,9 +94,7 @@ def stage_checkpoint(
         sent = replace(sent, findings=(rules.REPAIRED.finding(address, message),))
     if run.dry_run:
         for step in (made, *[Step("distill", None, "done")] * distilled, *[sent] * bool(root)):
-            run.note(
-                replace(step, status="skipped", detail=f"would run: {step.detail}".rstrip(": "))
-            )
+            run.note(replace(step, status="skipped", pending=True))
         return then(address)
 
     limit = settings.destination.local_gigabytes * 1e9 if settings.destination else None
@@ -109,7 +107,7 @@ def stage_checkpoint(
         def straight() -> Report:
             return _convert(run, role, target, address, force=True, before_publish=hold)
 
-        run.note(replace(made, findings=run.attempt("convert", role, straight).findings))
+        run.note(replace(made, findings=_own(run.attempt("convert", role, straight))))
         run.note(sent)
         return None
 
@@ -152,7 +150,7 @@ def _local_copy(
     plain = f"{local}-undistilled" if distilled else local
     report = run.attempt("convert", role, lambda: _convert(run, role, target, plain, force=True))
     status = "unchanged" if report.data["status"] == "unchanged" else made.status
-    run.note(replace(made, status=status, findings=report.findings))
+    run.note(replace(made, status=status, findings=_own(report)))
     if distilled:
         if not (os.path.isdir(local) and holds_checkpoint(run, local)):
             run.state.steps.pop("distill", None)
@@ -166,6 +164,11 @@ def _remove_local_copies(run: ReleaseRun, role: Role, keep: str) -> None:
     for folder in run.work.glob(f"{role}-{'[0-9a-f]' * 16}*"):
         if not (keep and folder.name.startswith(keep)):
             shutil.rmtree(folder, ignore_errors=True)
+
+
+def _own(conversion: Report) -> tuple[Finding, ...]:
+    """Its findings, without those on the serving metadata, which validation gives again."""
+    return tuple(finding for finding in conversion.findings if finding.code[:3] != "SRV")
 
 
 def _figures_before(run: ReleaseRun, step: Step) -> Mapping[str, Any]:

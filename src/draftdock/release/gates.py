@@ -89,9 +89,8 @@ def distill(run: ReleaseRun, name: str, target: Readable, draft: str, output: st
 
     def train() -> Report:
         given = {key: value for key, value in options.items() if value is not None}
-        return draftdock.distill_draft(
-            target, draft, output, reference=run.settings.draft.reference, **_traffic(run), **given
-        )
+        given["max_seq_len"] = run.settings.gates.max_seq_len
+        return draftdock.distill_draft(target, draft, output, **_traffic(run), **given)
 
     keys = ("acceptance_before", "acceptance_after")
     run.once("distill", None, name, train, lambda report: {key: report.data[key] for key in keys})

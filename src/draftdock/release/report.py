@@ -48,7 +48,10 @@ def release_report(run: ReleaseRun, result: Result) -> Report:
     # Several steps check the same checkpoint, each at the place where it then lies.
     distinct = {(f.code, f.message, f.line): f for step in steps for f in step.findings}
     comparison = list(_comparison(run, result))
-    lines = [f"{step.label:<16}{step.status:<11}{step.detail}".rstrip() for step in steps]
+    lines = []
+    for step in steps:
+        status = "would run" if step.pending else step.status
+        lines.append(f"{step.label:<16}{status:<11}{step.detail}".rstrip())
     for row in comparison:
         was = "" if row["before"] is None else f" (the release before: {row['before']:.3f})"
         lines.append(f"{row['figure']}: {row['now']:.3f}{was}")
@@ -59,6 +62,7 @@ def release_report(run: ReleaseRun, result: Result) -> Report:
                 "name": step.name,
                 "checkpoint": step.role,
                 "status": step.status,
+                "would_run": step.pending,
                 "detail": step.detail,
                 "figures": dict(step.figures),
             }
@@ -112,12 +116,14 @@ def _all_steps(run: ReleaseRun, result: Result) -> list[Step]:
         **dict.fromkeys(("bundle", "lint"), "" if settings.bundle else "no [bundle]"),
         **dict.fromkeys(("baseline", "probe"), "" if settings.endpoint else "no [endpoint]"),
     }
+    stopped = result.findings or any(step.status == "failed" for step in run.steps.values())
     steps = []
     for name in ORDER[ORDER.index("bundle") if result.rollback else 0 :]:
         noted = [step for step in run.steps.values() if step.name == name]
         if not noted and name != "restore" and (result.apply or name not in cluster):
-            reason = idle.get(name) or ("would run" if run.dry_run else "not reached")
-            noted = [Step(name, None, "skipped", reason)]
+            pending = run.dry_run and not (idle.get(name) or stopped)
+            reason = "" if pending else idle.get(name) or "not reached"
+            noted = [Step(name, None, "skipped", reason, pending=pending)]
         steps += sorted(noted, key=lambda step: step.role == "draft")
     return steps
 

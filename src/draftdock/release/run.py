@@ -27,7 +27,7 @@ from draftdock.release.record import Entry
 from draftdock.release.report import Result, release_report, write_page
 from draftdock.release.settings import FILE_NAME, Role, Settings, read_settings
 from draftdock.release.state import read_state
-from draftdock.release.steps import ReleaseRun, Step, StepFailed
+from draftdock.release.steps import ReleaseRun, StepFailed
 from draftdock.storage import Location, is_remote
 from draftdock.storage.mounts import readable_location
 from draftdock.system.progress import Stage, no_stages
@@ -210,8 +210,6 @@ def _deploy_and_record(
 ) -> None:
     """Apply if asked, and add the entry unless it says nothing that the record does not."""
     if run.dry_run:
-        if result.apply:
-            run.note(Step("apply", None, "skipped", "would run"))
         return
     standing = record.present(destination.entries)
     same = standing if standing and standing.sources == entry.sources else None

@@ -37,6 +37,7 @@ class Step:
     findings: tuple[Finding, ...] = ()
     checks: tuple[Outcome, ...] = ()
     figures: Mapping[str, Any] = field(default_factory=dict)
+    pending: bool = False  # skipped only because this is a dry run
 
     @property
     def label(self) -> str:
@@ -110,7 +111,7 @@ class ReleaseRun:
         if passed := self.has_passed(step.label, inputs):
             return self.note(replace(step, findings=passed.findings, figures=passed.figures))
         if self.dry_run:
-            return self.note(replace(step, status="skipped", detail="would run"))
+            return self.note(replace(step, status="skipped", pending=True))
         _log.info("Step: %s", step.label)
         report = self.attempt(name, role, work)
         step = Step(name, role, "done", "", report.findings, report.checks, figures(report))
