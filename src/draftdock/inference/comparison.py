@@ -66,7 +66,7 @@ def compare_networks(
     judge, divergence = _Judge(*runs, columns), None
     paired = []
     progress(0, total)
-    with contextlib.closing(runs[0]), contextlib.closing(runs[1]):
+    with first.sweep(), second.sweep(), contextlib.closing(runs[0]), contextlib.closing(runs[1]):
         for done, (one, other) in enumerate(_paired_steps(*runs), 1):
             paired += [(one.index, other.index)] if one and other else []
             divergence = divergence or judge.layer(one, other)

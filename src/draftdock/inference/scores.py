@@ -28,7 +28,8 @@ def score_network(network: StreamedNetwork, sample: Sequence[Row], progress: Pro
     """Run the sample through the network as one batch. Progress is in bytes."""
     steps, total = len(network.layers) + 1, network.stored_bytes
     progress(0, total)
-    with contextlib.closing(ForwardPass(network, padded([row.ids for row in sample]))) as run:
+    run = ForwardPass(network, padded([row.ids for row in sample]))
+    with network.sweep(), contextlib.closing(run):
         while step := run.advance():
             if run.not_finite:
                 return Scores({}, {}, None, run.not_finite)

@@ -8,8 +8,10 @@ from draftdock.inference.streaming import weight
 from draftdock.model.loading import open_model
 from draftdock.storage.local import LocalStore
 from tests.support.architectures import VARIANTS, load_model, tiny_model
+from tests.support.checkpoints import config, make_checkpoint
 from tests.support.models import load, save, small_model
 
+pytest_plugins = ["tests.support.gcs"]
 SEQUENCES = [list(range(3, 43)), list(range(90, 70, -1)), [7], [5, 9] * 11]
 STARTS = [0, 12, 0, 22]
 
@@ -75,3 +77,13 @@ def test_each_weight_is_read_once_and_experts_one_at_a_time(tmp_path, monkeypatc
     assert max(length for *_, length in reads) <= 2 * 64 * 32 * 2  # one expert's gate and up
     assert seen == sorted(seen)
     assert seen[-1] == (streaming.bytes_to_read(model, SEQUENCES),) * 2
+
+
+def test_a_bucket_is_read_in_few_requests(tmp_path, gcs):
+    folder = make_checkpoint(tmp_path / "deep", config(layers=12))
+    location = gcs.put_folder("deep", folder)
+    model = open_model(location)
+    before = len(gcs.calls)
+    assert len(list(streaming.stream_logits(model, SEQUENCES[:1], [0]))) > 0
+    assert len(gcs.calls) - before < 10 < len(model.tensors) / 10
+    assert_streams_as(load(folder, torch.float32), location)

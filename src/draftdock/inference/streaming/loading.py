@@ -2,7 +2,9 @@
 
 import contextlib
 import copy
-from collections.abc import Mapping
+import functools
+import re
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -22,7 +24,10 @@ from draftdock.inference.streaming.sources import (
 from draftdock.inference.streaming.weight import Reader, StreamedWeight
 from draftdock.inference.tensors import check_loadable, nearest_copy, unused_tensors, weights_of
 from draftdock.model.model import PartialModel
+from draftdock.storage.base import ByteRange, Store
 from draftdock.weights.tensors import FLOAT_DTYPES, FP8_DTYPES, TensorMeta
+
+_LAYER = re.compile(r"(?!.*(?:vision|audio))(?:.*?\.)?(?:layers|h)\.(\d+)\.")
 
 
 @dataclass(frozen=True)
@@ -34,6 +39,8 @@ class StreamedNetwork:
     reader: Reader
     read_by: str  # whose understanding of the files this is: "transformers" or "draftdock"
     stored_bytes: int
+    # The context for one sweep through the layers and the head, which a remote store reads ahead.
+    sweep: Callable[[], contextlib.AbstractContextManager[object]]
 
     @property
     def config(self) -> Any:
@@ -89,13 +96,31 @@ def open_network(
     store, loaded, read_by = nearest_copy(model), None, "transformers"
     if as_stored:
         with contextlib.suppress(DraftdockError):
-            loaded = _load_as_stored(model, spec)
+            loaded = _load_as_stored(model, spec, store)
     if loaded is None:
         loaded, read_by = _load(model, spec, own_sources(store, weights_of(model))), "draftdock"
     with running(model.location, OUT_OF_MEMORY):
         module = _with_streamed_weights(loaded, spec, reader, attention)
     stored_bytes = sum(tensor.size for tensor in model.tensors.values())
-    return StreamedNetwork(model.location, module, reader, read_by, stored_bytes)
+    sweep = functools.partial(store.reading_ahead, _ranges_in_order(model))
+    return StreamedNetwork(model.location, module, reader, read_by, stored_bytes, sweep)
+
+
+def _ranges_in_order(model: PartialModel) -> list[ByteRange]:
+    """The bytes of the language model's layers, and then those of its head."""
+    tensors = weights_of(model)
+    numbered = [(_LAYER.match(name), tensor) for name, tensor in tensors.items()]
+    layers = sorted(((int(m[1]), t) for m, t in numbered if m), key=lambda pair: pair[0])
+    head = (model.architecture and tensors.get(model.architecture.head)) or model.embedding
+    ordered = [tensor for _, tensor in layers] + ([head] if head else [])
+    return [stretch for tensor in ordered for stretch in _ranges(tensor)]
+
+
+def _ranges(tensor: TensorMeta) -> Iterator[ByteRange]:
+    for piece in (*tensor.parts, *filter(None, [tensor.scale])):
+        yield from _ranges(piece)
+    for extent in () if tensor.parts else tensor.extents:
+        yield extent.file, extent.offset, tensor.size // len(tensor.extents)
 
 
 def _load(model: PartialModel, spec: NetworkSpec, sources: Mapping[str, Source]) -> Any:
@@ -103,7 +128,7 @@ def _load(model: PartialModel, spec: NetworkSpec, sources: Mapping[str, Source])
     return from_tensors(model.location, spec, tensors, "meta", torch.float32)
 
 
-def _load_as_stored(model: PartialModel, spec: NetworkSpec) -> Any:
+def _load_as_stored(model: PartialModel, spec: NetworkSpec, store: Store) -> Any:
     """None for native formats, and for FP8 that is not in whole blocks."""
     stored = model.checkpoint.weights
     if stored.native:
@@ -119,7 +144,6 @@ def _load_as_stored(model: PartialModel, spec: NetworkSpec) -> Any:
         for name, tensor in stored.tensors.items()
         if name not in left_out and tensor.dtype in (*FLOAT_DTYPES, "F8_E4M3", "U8")
     }
-    store = nearest_copy(model)
     mappable = stored.format == "safetensors" or all(map(_in_zip_file, tensors.values()))
     if store.folder and mappable:
         return _load(model, spec, mxfp4_expanded(library_sources(store.folder, tensors)))

@@ -55,18 +55,19 @@ def stream_logits(
     for batches in passes:
         with contextlib.ExitStack() as stack:
             runs = [ForwardPass(network, padded([sequences[i] for i in b])) for b in batches]
+            stack.enter_context(network.sweep())
             for run in runs:
                 stack.callback(run.close)
             while all([run.advance() for run in runs]):  # noqa: C419  (every one must advance)
                 network.reader.forget()
                 done += 1
                 progress(total * done // steps, total)
-        wanted = {
-            index: run.final[row, starts[index] : len(sequences[index])]
-            for run, batch in zip(runs, batches, strict=True)
-            for row, index in enumerate(batch)
-        }
-        yield from _blocks(network, runs[0], wanted, starts)
+            wanted = {
+                index: run.final[row, starts[index] : len(sequences[index])]
+                for run, batch in zip(runs, batches, strict=True)
+                for row, index in enumerate(batch)
+            }
+            yield from _blocks(network, runs[0], wanted, starts)
         network.reader.forget()
         done += 1
         progress(total * done // steps, total)

@@ -1,7 +1,7 @@
 """Where a weight's values come from: a function that reads a range of its first axis."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +17,8 @@ _DTYPES = {"BF16": torch.bfloat16, "F16": torch.float16, "I64": torch.int64, "BO
 _DTYPES |= {"I32": torch.int32, "U8": torch.uint8, "F8_E4M3": torch.float8_e4m3fn}
 _REOPEN_BYTES = 128 << 20
 
+Ranges = Sequence[tuple[int, int]]
+
 
 @dataclass(frozen=True, eq=False)
 class Source:
@@ -26,8 +28,8 @@ class Source:
     dtype: torch.dtype  # `read` may give a narrower one, which is cheaper to keep and to move
     read: Callable[[int, int], torch.Tensor]
     sliceable: bool = True  # otherwise reading a part costs as much as reading the whole
-    # While all of it is read in order: a remote store then fetches ahead, on several connections.
-    in_order: Callable[[], AbstractContextManager[object]] = nullcontext
+    # Takes ranges that are about to be read, which a remote store fetches in few requests.
+    ahead: Callable[[Ranges], AbstractContextManager[object]] = nullcontext
 
     def whole(self) -> torch.Tensor:
         """All the values, in the source's dtype."""
@@ -41,16 +43,17 @@ def own_sources(store: Store, tensors: Mapping[str, TensorMeta]) -> dict[str, So
             tensor.shape,
             _dtype(tensor),
             functools.partial(_read, store, tensor),
-            in_order=functools.partial(_reading_ahead, store, tensor),
+            ahead=functools.partial(_reading_ahead, store, tensor),
         )
         for name, tensor in tensors.items()
     }
 
 
-def _reading_ahead(store: Store, tensor: TensorMeta) -> AbstractContextManager[object]:
+def _reading_ahead(store: Store, tensor: TensorMeta, ranges: Ranges) -> AbstractContextManager[Any]:
     if len(tensor.extents) != 1 or tensor.parts:
         return nullcontext()
-    return store.reading_ahead([(tensor.file, tensor.extents[0].offset, tensor.size)])
+    offset, row = tensor.extents[0].offset, tensor.size // tensor.shape[0]
+    return store.reading_ahead([(tensor.file, offset + a * row, (b - a) * row) for a, b in ranges])
 
 
 def _dtype(tensor: TensorMeta) -> torch.dtype:

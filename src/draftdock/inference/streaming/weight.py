@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -40,10 +39,6 @@ class Reader:
             # Weights that are bfloat16 already would come through a plain rounding unchanged.
             values = (values * self.rounding).bfloat16().to(source.dtype).div_(self.rounding)
         return values
-
-    def in_order(self, source: Source) -> AbstractContextManager[object]:
-        """The context for reading all of a source. Nothing is fetched for one that was kept."""
-        return nullcontext() if any(key[0] is source for key in self._kept) else source.in_order()
 
     def forget(self) -> None:
         """Drop the slices that were kept."""
@@ -110,9 +105,8 @@ def _linear(input: Any, weight: Any, bias: Any = None) -> torch.Tensor | None:
     if len(ranges) == 1:
         return None
     output: torch.Tensor = input.new_empty(*input.shape[:-1], len(weight))
-    with weight.reader.in_order(weight.holder[0]):
-        for start, stop in ranges:
-            output[..., start:stop] = functional.linear(input, weight.rows(start, stop))
+    for start, stop in ranges:
+        output[..., start:stop] = functional.linear(input, weight.rows(start, stop))
     return output if bias is None else output.add_(bias)
 
 
@@ -124,7 +118,9 @@ def _embedding(input: Any, weight: Any, *options: Any, **named: Any) -> torch.Te
         raise IndexError(f"the embedding has {len(weight):,} rows, and so no row {int(ids[-1]):,}")
     neighbourhoods = ids // max(1, _LOOKUP_ELEMENTS // weight.shape[1])
     groups = ids.split(neighbourhoods.unique(return_counts=True)[1].tolist())
-    rows = [weight.rows(int(near[0]), int(near[-1]) + 1)[near - near[0]] for near in groups]
+    ranges = [(int(near[0]), int(near[-1]) + 1) for near in groups]
+    with weight.holder[0].ahead(ranges):
+        rows = [weight.rows(*at)[near - near[0]] for at, near in zip(ranges, groups, strict=True)]
     return torch.cat(rows)[places]
 
 
