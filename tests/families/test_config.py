@@ -12,7 +12,7 @@ from tests.support.checkpoints import (
     read_json,
     write_json,
 )
-from tests.support.config_cases import OUTCOMES, Comparison, all_cases
+from tests.support.config_cases import ABSENT, OUTCOMES, Case, Comparison, all_cases
 from tests.support.models import save
 
 SCALING = {"factor": 4.0}
@@ -202,3 +202,16 @@ def test_a_bad_activation_is_the_pair_s_only_error(tmp_path, source, cli_json):
     draft = make_checkpoint(tmp_path / "draft", config(layers=1, hidden_act="SiLU"))
     paths = ("--target_checkpoint_path", source, "--draft_checkpoint_path", draft)
     assert cli_json("validate-sd", *paths).codes() == {"CKP014"}
+
+
+@pytest.mark.parametrize(
+    ("case", "outcome"),
+    [
+        (Case("gemma3_text", ("rope_scaling",), {"type": "linear", "factor": 2.0}), "repaired"),
+        (Case("llama", ("rope_scaling",), {"type": "linear", "factor": 2.0}), "repaired"),
+        (Case("ministral3", ("rope_parameters", "rope_theta"), ABSENT), "both run"),
+    ],
+    ids=str,
+)
+def test_rope_settings_that_transformers_reads_in_its_own_way(tmp_path, case, outcome):
+    assert Comparison(tmp_path).judge(case) == outcome

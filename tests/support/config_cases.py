@@ -182,6 +182,7 @@ def is_meaningless(case):
         or (isinstance(value, str) and value != ABSENT)  # where it is never read
         or (key.endswith("token_id") and number and value >= TINY_VOCAB)
         or (key in ("rotary_dim", "partial_rotary_factor") and number)  # against each other
+        or case.path == ("vision_config", "num_attention_heads")  # text never reaches the tower
         or key == "use_bidirectional_attention"  # an encoder
         or (key == "rope_theta" and config is None)  # against the one in rope_parameters
         or (key in ("rope_parameters", "rope_scaling") and rope_by_type)  # silently ignored

@@ -83,9 +83,9 @@ def read_config(raw: Settings, architecture: Architecture | None) -> Config:
         repairs.append(f"layer_types does not fit the {shapes.num_hidden_layers} layers")
         text["layer_types"] = list(layer_types)
     config = replace(config, shapes=shapes, layer_types=layer_types, experts=experts)
-    portable_keys(config, architecture)  # only to have a fault reported
+    portable = portable_keys(config, architecture)
     if architecture.keys:
-        repairs += [*rope_repairs(text), *_overwritten(raw, architecture)]
+        repairs += [*rope_repairs(text, portable), *_overwritten(raw, architecture)]
     return replace(config, sections=sections, repairs=tuple(repairs))
 
 

@@ -156,7 +156,7 @@ def portable_keys(config: Config, architecture: Architecture) -> dict[str, Any]:
     return single_rope(config.text, architecture.rope, config.dense.head_dim, partial)
 
 
-def rope_repairs(text: Settings) -> Iterator[str]:
+def rope_repairs(text: Settings, portable: Settings) -> Iterator[str]:
     """What transformers 5 fails on or misreads in settings whose meaning is certain."""
     old, new = section(text, "rope_scaling"), section(text, "rope_parameters")
     by_type = [value for value in new.values() if isinstance(value, dict)]
@@ -165,7 +165,10 @@ def rope_repairs(text: Settings) -> Iterator[str]:
         for key in ("rope_theta", "rope_local_base_freq", "rope_type", _PARTIAL):
             if place.get(key, "") is None and not (key == _PARTIAL and place is text):
                 yield f"{key} is null, which is read as if it were absent"
-    if old and not by_type:  # it replaces rope_parameters whole
+    if FULL in portable.get("rope_parameters", ()):
+        if _scaling(old) and "rope_type" not in old:
+            yield "rope_scaling has only a type, and this model reads only rope_type"
+    elif old:  # it replaces rope_parameters whole
         if "rope_theta" in new and "rope_theta" not in {**text, **old}:
             yield "rope_scaling hides the rope_theta in rope_parameters"
         if _scaling(new) and not _scaling(old):

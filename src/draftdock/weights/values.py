@@ -36,7 +36,7 @@ _INTEGERS = {"BOOL": "u1", "U8": "u1", "I8": "i1", "I16": "<i2", "U16": "<i2", "
 _INTEGERS |= {"U32": "<u4", "I64": "<i8", "U64": "<u8"}
 _FP4 = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6], np.float32)
 _BAND_BYTES = 8 << 20  # holds one of gpt-oss's experts
-_BANDS_KEPT = 4  # an expert's gate and up matrices, and their scales
+_KEPT_BYTES = 17 << 20  # by each thread: bands of an expert's gate and up matrices, with scales
 _thread = threading.local()
 READABLE_DTYPES = frozenset({*_NUMPY, *_FP8})
 # The bits of +Inf. Every larger magnitude is a NaN.
@@ -199,7 +199,7 @@ def _columns(store: Store, matrix: TensorMeta, start: int, stop: int) -> Array:
         for top, bottom in row_ranges(0, rows, columns, store.read_bytes // dtype.itemsize):
             band[:, top:bottom] = read_rows(store, matrix, top, bottom)[:, first : first + width].T
     bands[store, matrix] = first, band
-    if len(bands) > _BANDS_KEPT:
+    while len(bands) > 4 or sum(kept.nbytes for _, kept in bands.values()) > _KEPT_BYTES:
         del bands[next(iter(bands))]
     return band[start - first : stop - first].copy()
 

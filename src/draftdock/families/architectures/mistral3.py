@@ -61,8 +61,10 @@ _SECTIONS: dict[str, Settings] = {
 
 def _ministral_keys(config: Config) -> dict[str, Any]:
     """Its attention scales queries by their position, with two values kept among RoPE's."""
-    keys = single_rope(config.text, _YARN, config.dense.head_dim)
-    stated = section(config.text, "rope_parameters")
+    text = dict(config.text)
+    if text.get("rope_parameters") is None and not text.get("rope_scaling"):
+        text["rope_parameters"] = _YARN
+    keys, stated = single_rope(text, {}, config.dense.head_dim), section(text, "rope_parameters")
     for key in ("llama_4_scaling_beta", "original_max_position_embeddings"):
         value = keys["rope_parameters"].get(key, stated.get(key))
         if value is None and key.startswith("original") and keys["rope_scaling"]:
