@@ -208,10 +208,16 @@ def test_a_bad_activation_is_the_pair_s_only_error(tmp_path, source, cli_json):
     ("case", "outcome"),
     [
         (Case("gemma3_text", ("rope_scaling",), {"type": "linear", "factor": 2.0}), "repaired"),
-        (Case("llama", ("rope_scaling",), {"type": "linear", "factor": 2.0}), "repaired"),
+        (Case("llama", ("rope_scaling",), {"type": "linear", "factor": 2.0}), "both run"),
         (Case("ministral3", ("rope_parameters", "rope_theta"), ABSENT), "both run"),
     ],
     ids=str,
 )
 def test_rope_settings_that_transformers_reads_in_its_own_way(tmp_path, case, outcome):
     assert Comparison(tmp_path).judge(case) == outcome
+
+
+def test_a_scaling_that_hides_the_theta_is_a_repair(source, convert):
+    keys = {"rope_parameters": {"rope_theta": 1e6}, "rope_scaling": SCALING | {"type": "linear"}}
+    edit_json(source / "config.json", lambda settings: settings.pop("rope_theta"), **keys)
+    assert "hides the rope_theta" in convert(source).finding("ARC030")["message"]

@@ -85,7 +85,10 @@ def read_config(raw: Settings, architecture: Architecture | None) -> Config:
     config = replace(config, shapes=shapes, layer_types=layer_types, experts=experts)
     portable = portable_keys(config, architecture)
     if architecture.keys:
-        repairs += [*rope_repairs(text, portable), *_overwritten(raw, architecture)]
+        repairs += [
+            *rope_repairs(text, portable, architecture.rope),
+            *_overwritten(raw, architecture),
+        ]
     return replace(config, sections=sections, repairs=tuple(repairs))
 
 

@@ -156,7 +156,7 @@ def portable_keys(config: Config, architecture: Architecture) -> dict[str, Any]:
     return single_rope(config.text, architecture.rope, config.dense.head_dim, partial)
 
 
-def rope_repairs(text: Settings, portable: Settings) -> Iterator[str]:
+def rope_repairs(text: Settings, portable: Settings, default: Settings) -> Iterator[str]:
     """What transformers 5 fails on or misreads in settings whose meaning is certain."""
     old, new = section(text, "rope_scaling"), section(text, "rope_parameters")
     by_type = [value for value in new.values() if isinstance(value, dict)]
@@ -169,7 +169,8 @@ def rope_repairs(text: Settings, portable: Settings) -> Iterator[str]:
         if _scaling(old) and "rope_type" not in old:
             yield "rope_scaling has only a type, and this model reads only rope_type"
     elif old:  # it replaces rope_parameters whole
-        if "rope_theta" in new and "rope_theta" not in {**text, **old}:
+        read = {"rope_theta": 10_000.0, **default, **text, **old}["rope_theta"]
+        if new.get("rope_theta") not in (None, read):
             yield "rope_scaling hides the rope_theta in rope_parameters"
         if _scaling(new) and not _scaling(old):
             yield "rope_scaling hides the scaling in rope_parameters"

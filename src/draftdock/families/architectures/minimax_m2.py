@@ -34,6 +34,7 @@ _KEYS = {key: value for key, value in mixtral.KEYS.items() if key != "sliding_wi
     "num_experts_per_tok": 8,
     "rotary_dim": Key(None, "size", nullable=True, in_graph=False),
 }
+_ROPE = {"rope_theta": 5e6}
 
 
 def _inventory(config: Config) -> Inventory:
@@ -53,7 +54,7 @@ def _portable_keys(config: Config) -> dict[str, Any]:
     width = text.get("rotary_dim")
     if width and text.get("partial_rotary_factor") is None:
         text["partial_rotary_factor"] = width / head_dim
-    keys = single_rope(text, {"rope_theta": 5e6}, head_dim, partial=True)
+    keys = single_rope(text, _ROPE, head_dim, partial=True)
     rotated = int(head_dim * keys.get("partial_rotary_factor", 1))
     if width not in (None, rotated):
         raise ConfigError(f"rotary_dim is {width}, but partial_rotary_factor gives {rotated}")
@@ -65,6 +66,7 @@ ARCHITECTURE = Architecture(
     model_types=("minimax_m2",),
     classes=("MiniMaxM2ForCausalLM",),
     keys=_KEYS,
+    rope=_ROPE,
     portable_keys=_portable_keys,
     experts=mixtral.ARCHITECTURE.experts,
     inventory=_inventory,
