@@ -96,6 +96,20 @@ def obstacles(
     return found
 
 
+def spelling_obstacles(
+    config: Config, architecture: Architecture, reference: Config
+) -> list[Obstacle]:
+    """For configs without `obstacles`: what `fitted_config` still would not get right."""
+    try:
+        fitted = graph_values(fitted_config(config, architecture, reference), architecture)
+    except ConfigError as error:
+        return [Obstacle("The config", "valid", "valid", f"with the reference's sizes, {error}")]
+    wanted = graph_values(reference, architecture)
+    differing = [key for key in wanted | fitted if fitted.get(key) != wanted.get(key)]
+    reason = "the config cannot be given that value"
+    return [Obstacle(key, fitted.get(key), wanted.get(key), reason) for key in differing]
+
+
 def size_obstacles(config: Config, architecture: Architecture, shapes: Shapes) -> list[Obstacle]:
     """Why a config cannot grow to these sizes, if all else stays as it is. Empty if it can."""
     sizes = shapes._asdict()

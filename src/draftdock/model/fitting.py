@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from draftdock.families import quantization
 from draftdock.families.base import ConfigError
-from draftdock.families.fitting import Obstacle, obstacles
+from draftdock.families.fitting import Obstacle, obstacles, spelling_obstacles
 from draftdock.model.model import ModelWeights, PartialModel
 from draftdock.model.reference import Reference
 from draftdock.weights.tensors import FLOAT_DTYPES, TensorMeta
@@ -15,6 +15,7 @@ def fit_obstacles(model: PartialModel, reference: Reference) -> list[Obstacle]:
     if not isinstance(model, ModelWeights):
         return [Obstacle("The architecture", "not one that is converted", "another", "see inspect")]
     found = obstacles(model.config, model.architecture, reference.config, reference.architecture)
+    found = found or spelling_obstacles(model.config, model.architecture, reference.config)
     return found or layout_obstacles(model, reference)
 
 
