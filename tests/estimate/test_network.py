@@ -165,15 +165,14 @@ def test_a_damaged_draft_is_never_measured_but_the_others_are(estimate, draft, c
 
 
 @pytest.mark.parametrize("damage", ["shape", "extra"])
-def test_tensors_that_do_not_fit_are_refused_where_only_transformers_knows_the_architecture(
-    estimate, copy, damage
-):
+def test_tensors_that_do_not_fit_are_refused_even_if_the_rules_are_ignored(estimate, copy, damage):
     edit_json(copy / "config.json", model_type="granite", architectures=["GraniteForCausalLM"])
     assert estimate(draft=copy).exit_code == 0
     tensors = load_tensors(copy)
     name = "model.norm.weight" if damage == "shape" else "v_head.weight"
     save_tensors(copy, tensors | {name: tensors["model.norm.weight"][:5]})
-    assert name in estimate(draft=copy).finding("EST007")["message"]
+    assert name in estimate(draft=copy).out
+    assert name in estimate(draft=copy, ignore="CKP021,CKP022").finding("EST007")["message"]
 
 
 def test_another_tokenizer_stops_the_run_before_any_weight_is_read(estimate, copy):
@@ -206,8 +205,8 @@ def test_integer_weights_are_not_taken_for_their_values(estimate, copy):
     edit_json(copy / "config.json", model_type="granite", architectures=["GraniteForCausalLM"])
     tensors, name = load_tensors(copy), "model.layers.0.mlp.up_proj.weight"
     save_tensors(copy, tensors | {name: tensors[name].to(torch.int8)})
-    result = estimate(draft=copy)
-    assert result.codes() in ({"EST006"}, {"CKP012"})
+    result = estimate(draft=copy, ignore="CKP024")
+    assert result.codes() == {"CKP024", "EST006"}
     assert result.json["drafts"] == []
 
 

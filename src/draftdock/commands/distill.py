@@ -12,7 +12,7 @@ from draftdock.distill.split import without_duplicates
 from draftdock.distill.workspace import Workspace
 from draftdock.estimate import preflight
 from draftdock.estimate.page import render_page
-from draftdock.estimate.results import ResultFiles
+from draftdock.estimate.results import ResultFiles, locations_of
 from draftdock.findings.finding import DraftdockError
 from draftdock.findings.report import DEFAULT_POLICY, Policy, Report
 from draftdock.findings.wording import command
@@ -25,13 +25,14 @@ from draftdock.inference.workload.read import read_workload
 from draftdock.model.loading import open_model
 from draftdock.model.model import ModelTokens
 from draftdock.storage import Location
+from draftdock.storage.base import Store
 from draftdock.system import container
 from draftdock.system.progress import Stage, no_stages
 
 
 def distill_draft(
-    target_checkpoint_path: Location,
-    draft_checkpoint_path: Location,
+    target_checkpoint_path: Location | Store,
+    draft_checkpoint_path: Location | Store,
     output_path: Location,
     *,
     prompts: Location | None = None,
@@ -90,9 +91,9 @@ def distill_draft(
 
     with processes.leading() as hand_out:
         shown, inputs = os.fspath(output_path), (target_checkpoint_path, draft_checkpoint_path)
-        cache = container.cache_folder(cache_location, (output_path, *inputs))
+        cache = container.cache_folder(cache_location, (output_path, *locations_of(*inputs)))
         api = parse_endpoint(endpoint, serving_name, cache, refresh)
-        results = ResultFiles(html, export_answers, prompts, (*inputs, output_path))
+        results = ResultFiles(html, export_answers, prompts, locations_of(*inputs, output_path))
         workload = read_workload(
             prompts,
             prompt_column=prompt_column,

@@ -11,6 +11,7 @@ from draftdock.findings.report import Policy, Report
 from draftdock.findings.wording import some
 from draftdock.model.model import PartialModel
 from draftdock.storage import Location
+from draftdock.storage.base import Store
 from draftdock.system.progress import Stage
 
 
@@ -21,13 +22,13 @@ class Output:
     validate: Callable[[Location], Report]  # validate-sd, for a draft with the target
     target: PartialModel
     path: Location
-    align_to: Location
+    align_to: Location | Store
     reference: Location | None
     force: bool
     policy: Policy
     stage: Stage
 
-    def prepare(self, draft: Location, workspace: Workspace) -> None:
+    def prepare(self, draft: Location | Store, workspace: Workspace) -> None:
         """Write the draft to start from, and find now what would keep the result from passing."""
         self._convert(draft, self.path, reference=self.reference, force=self.force, dry_run=True)
         self._convert(draft, workspace.start)
@@ -50,7 +51,7 @@ class Output:
 
     def _convert(
         self,
-        source: Location,
+        source: Location | Store,
         output: Location,
         *,
         reference: Location | None = None,

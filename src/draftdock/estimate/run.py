@@ -7,7 +7,7 @@ from typing import Any
 from draftdock.estimate import advice, preflight
 from draftdock.estimate.outcome import Estimate
 from draftdock.estimate.page import render_page
-from draftdock.estimate.results import ResultFiles
+from draftdock.estimate.results import ResultFiles, locations_of
 from draftdock.estimate.settings import Settings
 from draftdock.estimate.summary import summarise
 from draftdock.findings.report import DEFAULT_POLICY, Policy, Report
@@ -23,6 +23,7 @@ from draftdock.inference.workload.read import read_workload
 from draftdock.model.loading import open_model
 from draftdock.model.model import ModelTokens, PartialModel
 from draftdock.storage import Location
+from draftdock.storage.base import Store
 from draftdock.system import container
 from draftdock.system.progress import Stage, no_stages
 
@@ -34,8 +35,8 @@ _SHARED_WITH_DISTILL = (
 
 
 def estimate_speedup(
-    target_checkpoint_path: Location,
-    draft_checkpoint_path: Location | Sequence[Location],
+    target_checkpoint_path: Location | Store,
+    draft_checkpoint_path: Location | Store | Sequence[Location | Store],
     *,
     prompts: Location | None = None,
     prompt_column: str | None = None,
@@ -79,7 +80,7 @@ def estimate_speedup(
     cost_ratio = ratios[0] if len(set(ratios)) == 1 else None
     arguments = dict(locals())
     settings = Settings.taken_from(arguments)
-    paths = (target_checkpoint_path, *draft_paths)
+    paths = locations_of(target_checkpoint_path, *draft_paths)
     cache = container.cache_folder(cache_location, paths)
     api = parse_endpoint(endpoint, serving_name, cache, refresh)
     workload = read_workload(
