@@ -47,6 +47,7 @@ CONFLICT = Rule(
     "BND055",
     "error",
     "Nobody else changed the resource meanwhile",
+    problem="Someone else changed the resource meanwhile",
     why="A write names the version that it replaces, so that another person's change is never "
     "overwritten.",
     fix="Look at the resource with kubectl, then run the same command again.",
@@ -56,6 +57,7 @@ REFUSED = Rule(
     "BND056",
     "error",
     "The cluster accepts the resource",
+    problem="The cluster refuses the resource",
     why="The API server checks a resource against its schema and admission rules, and stores "
     "nothing that fails them.",
     fix="Correct what the cluster's message names.",

@@ -98,6 +98,7 @@ REQUESTER_PAYS = Rule(
     "CKP120",
     "error",
     "A requester-pays bucket has a project to bill",
+    problem="A requester-pays bucket has no project to bill",
     why="The bucket's owner has its users pay for requests and traffic. draftdock bills no "
     "project unasked.",
     fix="Set DRAFTDOCK_BILLING_PROJECT to a project on which you have serviceusage.services.use.",
