@@ -18,11 +18,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+import draftdock
 from scripts.benchmark_convert import DRAFTDOCK, Row, at_most, convert, make_adapter, print_rows
 from scripts.measuring import measure
 from tests.support.checkpoints import config, make_checkpoint
 from tests.support.gcs import Gcs, Link, running_gcs
 
+ONE_SHARD, SMALL_SHARDS = 10**12, 70_000_000
 OUTPUT = "gs://models/output"
 TUNED = ("--transfers", 16, "--checkers", 16, "--multi-thread-streams", 16, "--no-check-dest")
 TUNED += ("--multi-thread-cutoff", "16M", "--gcs-no-check-bucket")
@@ -36,10 +38,12 @@ class Bench:
     runs: int
     layers: int
 
-    def checkpoint(self, shards: int, layers: int = 0) -> tuple[Path, int]:
-        """A checkpoint in the serving layout, and its size."""
-        settings = config(2048, 8192, layers or self.layers, 32, 8, vocab_size=1664)
-        folder = make_checkpoint(self.root / "source", settings, shards=shards)
+    def checkpoint(self, shard_size: int) -> tuple[Path, int]:
+        """A converted checkpoint, and its size."""
+        settings = config(2048, 8192, self.layers, 32, 8, vocab_size=1664)
+        folder, tuned = self.root / "source", make_checkpoint(self.root / "tuned", settings)
+        draftdock.convert(tuned, folder, max_shard_size=shard_size)
+        shutil.rmtree(tuned)
         return folder, sum(path.stat().st_size for path in folder.iterdir())
 
     def time(self, *commands: list[object]) -> tuple[float, float]:
@@ -69,8 +73,8 @@ def upload(folder: Path) -> list[object]:
     return [*DRAFTDOCK, "upload", "--checkpoint_path", folder, "--destination", OUTPUT]
 
 
-def uploads(bench: Bench, label: str, shards: int) -> Iterator[Row]:
-    folder, size = bench.checkpoint(shards)
+def uploads(bench: Bench, label: str, shard_size: int) -> Iterator[Row]:
+    folder, size = bench.checkpoint(shard_size)
     ours, peak = bench.time(upload(folder))
     share = size / ours / bench.total_cap
     yield at_least(
@@ -103,7 +107,7 @@ def disk_use(folder: Path) -> Iterator[list[int]]:
 
 
 def conversions(bench: Bench) -> Iterator[Row]:
-    folder, size = bench.checkpoint(shards=16)
+    folder, size = bench.checkpoint(SMALL_SHARDS)
     source, home = bench.gcs.put_folder("source", folder), bench.root / "home"
     confined = ["env", "-C", home, *(f"{n}={home}" for n in ("HOME", "TMPDIR", "XDG_CACHE_HOME"))]
     with disk_use(home) as sizes:
@@ -124,7 +128,7 @@ def conversions(bench: Bench) -> Iterator[Row]:
 def requests(bench: Bench) -> Iterator[Row]:
     """With no caps, which is also when the most memory is in use."""
     bench.gcs.up = bench.gcs.down = None
-    folder, size = bench.checkpoint(shards=2)
+    folder, size = bench.checkpoint(ONE_SHARD)
     settings = config(2048, 8192, bench.layers, 32, 8, vocab_size=1664)
     adapter = bench.gcs.put_folder("lora", make_adapter(bench.root / "lora", settings))
     plain = bench.gcs.put_folder("source", folder)
@@ -150,14 +154,15 @@ def _fp8(bench: Bench, folder: Path) -> str:
         tensors[f"{name}_scale_inv"] = torch.ones([side // 128 for side in tensors[name].shape])
         tensors[name] = tensors[name].to(torch.float8_e4m3fn)
     save_tensors(folder, tensors)
+    (folder / "draftdock-manifest.json").unlink()
     method = {"quant_method": "fp8", "weight_block_size": [128, 128]}
     edit_json(folder / "config.json", quantization_config=method)
     return bench.gcs.put_folder("fp8", folder)
 
 
 SUITES = {
-    "file": lambda bench: uploads(bench, "one file", 1),
-    "shards": lambda bench: uploads(bench, "16 shards", 16),
+    "file": lambda bench: uploads(bench, "one file", ONE_SHARD),
+    "shards": lambda bench: uploads(bench, "many shards", SMALL_SHARDS),
     "convert": conversions,
     "requests": requests,
 }

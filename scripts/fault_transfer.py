@@ -46,7 +46,6 @@ def _command(url: str, name: str, source: str, options: dict[str, object]) -> No
     except draftdock.DraftdockError as error:
         if error.finding.code not in ("UPL002", "UPL005", "UPL006", "CKP084"):
             raise
-        print(error, file=sys.stderr)
         sys.exit(5 if error.finding.code == "UPL005" else _REFUSED)
     sys.exit(0 if report.verdict == "pass" else _REFUSED)
 

@@ -9,7 +9,7 @@ import json
 import re
 import time
 from dataclasses import dataclass, field
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 import google_crc32c
 
@@ -106,6 +106,7 @@ class Service:
             "generation": str(next(self._generations)),
             "storageClass": self.settings["storageClass"],
             "eventBasedHold": self.settings.get("defaultEventBasedHold", False),
+            "mediaLink": f"{self.url}/download/storage/v1/b/{BUCKET}/o/{quote(name, '')}?alt=media",
             "updated": "2026-01-01T00:00:00.000Z",
         }
         self.objects[name] = Object(pieces, crc, fields)
