@@ -25,7 +25,7 @@ from draftdock.converter.source_checksums import ReadRange, decode_reads
 from draftdock.converter.stream import stream
 from draftdock.findings.finding import DraftdockError
 from draftdock.findings.wording import count
-from draftdock.publish import describe, parts, transfer
+from draftdock.publish import describe, objects, parts, transfer
 from draftdock.publish.claims import WORK, Claim, claim
 from draftdock.publish.destination import Corrupted, File, StoredFile, again_if_corrupted
 from draftdock.publish.objects import ObjectDestination, is_claim_object
@@ -37,7 +37,7 @@ from draftdock.system.parallel import Meter
 from draftdock.system.progress import no_progress
 from draftdock.weights.filenames import INDEX
 
-CONNECTIONS = 12  # each holds a part in memory
+CONNECTIONS = 16  # each holds a part in memory
 _RECORD_VERSION = 1
 _log = logging.getLogger(__name__)
 
@@ -150,10 +150,16 @@ class _BucketWriter:
     def _send_parts(
         self, pending: Sequence[Shard], stored: parts.StoredParts, meter: Meter
     ) -> None:
-        job, kept = self._job, functools.partial(stored_crc, stored)
-        with parts.PartSender(self._bucket, stored, CONNECTIONS, meter) as sender:
-            open_sink = functools.partial(PartsSink, sender, stored, self._before_keeping)
-            stream(pending, open_sink, job.workers, meter, recorder=job.recorder, kept=kept)
+        job, part_bytes, connections, workers = self._job, objects.PART_BYTES, CONNECTIONS, 4
+        if any(store.folder is None for store in job.source_versions.files):
+            # Reading ahead takes half of the memory, and two workers outrun these connections.
+            part_bytes, connections, workers = part_bytes // 2, min(connections, 12), 2
+        kept = functools.partial(stored_crc, stored, part_bytes)
+        with parts.PartSender(self._bucket, stored, connections, meter) as sender:
+            sink = functools.partial(PartsSink, sender, stored, part_bytes, self._before_keeping)
+            stream(
+                pending, sink, min(workers, job.workers), meter, recorder=job.recorder, kept=kept
+            )
 
     def _send_streams(self, pending: Sequence[Shard], _: parts.StoredParts, meter: Meter) -> None:
         def send(shard: Shard) -> None:

@@ -2,7 +2,7 @@
 `upload` and `convert`, with parts, resume and claims."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -54,7 +54,7 @@ class ObjectDestination(Destination):
         """The objects under `WORK/` that start with a prefix. Their names include `WORK/`."""
 
     @abstractmethod
-    def put(self, file: File, pieces: Sequence[bytes], poll: Poll, note: str = "") -> StoredFile:
+    def put(self, file: File, data: bytes | memoryview, poll: Poll, note: str = "") -> StoredFile:
         """Create an object in one request. Raises `Corrupted`."""
 
     @abstractmethod
@@ -94,7 +94,7 @@ class ObjectDestination(Destination):
 
     def create(self, file: File, reader: SourceReader) -> StoredFile:
         if not needs_parts(file):
-            return self.put(file, [reader.read(file.size)], reader.raise_if_cancelled)
+            return self.put(file, reader.read(file.size), reader.raise_if_cancelled)
         stream = self.open_stream(file.name, file.size, reader.raise_if_cancelled)
         while data := reader.read(MIB):
             stream.write(data)
@@ -128,7 +128,7 @@ class _ObjectClaims(ClaimStore):
 
     def add(self, name: str, text: str) -> None:
         empty = File(f"{WORK}/{name}", 0, "00000000")
-        self._seen[name] = self._destination.put(empty, [], lambda: None, _one_line(text))
+        self._seen[name] = self._destination.put(empty, b"", lambda: None, _one_line(text))
 
     def renew(self, name: str, text: str) -> None:
         self._destination.change_note(f"{WORK}/{name}", _one_line(text))

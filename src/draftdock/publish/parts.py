@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from draftdock.publish import objects, rules
+from draftdock.publish import rules
 from draftdock.publish.claims import WORK
 from draftdock.publish.destination import File, StoredFile, again_if_corrupted
 from draftdock.publish.objects import ObjectDestination, is_claim_object
@@ -34,9 +34,9 @@ class Part:
     stored: StoredFile
 
 
-def split(span: range) -> list[range]:
+def split(span: range, most_bytes: int) -> list[range]:
     """A range as the fewest parts of about equal size."""
-    number = max(1, -(-len(span) // objects.PART_BYTES))
+    number = max(1, -(-len(span) // most_bytes))
     edges = [span.start + len(span) * index // number for index in range(number + 1)]
     return [range(start, stop) for start, stop in itertools.pairwise(edges)]
 
@@ -120,7 +120,7 @@ class PartSender:
         if self._failures and (not error or isinstance(error, Cancelled)):
             raise self._failures[0]
 
-    def send(self, file: str, span: range, pieces: Sequence[bytes], crc32c: str) -> None:
+    def send(self, file: str, span: range, data: bytes | memoryview, crc32c: str) -> None:
         """Start sending a part unless it is stored. Waits while every connection is busy."""
         if part := self._stored.find(file, span, crc32c):
             self.keep(file, part)
@@ -129,7 +129,7 @@ class PartSender:
 
         def put() -> None:
             try:
-                attempt = functools.partial(self._destination.put, target, pieces, self._poll)
+                attempt = functools.partial(self._destination.put, target, data, self._poll)
                 stored = again_if_corrupted(attempt, self._destination.path(file))
             finally:
                 self._free.release()

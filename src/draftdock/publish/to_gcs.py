@@ -8,7 +8,7 @@ import base64
 import contextlib
 import json
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 from urllib.parse import urlencode
 
@@ -93,7 +93,7 @@ class GcsDestination(ObjectDestination):
         with contextlib.suppress(DraftdockError, Refused, retry.Transient):
             self._once(lambda **how: blob.patch(**how))
 
-    def put(self, file: File, pieces: Sequence[bytes], poll: Poll, note: str = "") -> StoredFile:
+    def put(self, file: File, data: bytes | memoryview, poll: Poll, note: str = "") -> StoredFile:
         # Given the checksum beforehand, GCS never lets a corrupted object exist.
         fields = {**self._fields(file.name, note), "crc32c": encode_crc32c(file.crc32c)}
         boundary = os.urandom(16).hex()
@@ -101,7 +101,7 @@ class GcsDestination(ObjectDestination):
             f"--{boundary}\r\nContent-Type: application/json\r\n\r\n{json.dumps(fields)}\r\n"
             f"--{boundary}\r\nContent-Type: {fields['contentType']}\r\n\r\n"
         )
-        body = [before.encode(), *pieces, f"\r\n--{boundary}--".encode()]
+        body = (before.encode(), data, f"\r\n--{boundary}--".encode())
         headers = {"Content-Type": f"multipart/related; boundary={boundary}"}
 
         def attempt() -> StoredFile:
@@ -222,7 +222,7 @@ class GcsDestination(ObjectDestination):
         """Write an empty object and remove it. One that must stay answers for later runs."""
         left = self.list_work("probe.")
         name = next(iter(left), f"{WORK}/probe.{os.urandom(8).hex()}")
-        stored = left.get(name) or self.put(File(name, 0, "00000000"), [], lambda: None)
+        stored = left.get(name) or self.put(File(name, 0, "00000000"), b"", lambda: None)
         blob = self.retried(name, lambda: self._get(name))
         if blob is None:  # another run's, which that run has removed
             return self._probe()

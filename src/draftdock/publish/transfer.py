@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Callable, Collection, Mapping
 
 from draftdock.findings.finding import DraftdockError, Finding
-from draftdock.publish import parts, rules
+from draftdock.publish import objects, parts, rules
 from draftdock.publish.claims import Claim, claim
 from draftdock.publish.destination import Destination, File, SourceReader, StoredFile
 from draftdock.publish.objects import ObjectDestination, needs_parts
@@ -107,9 +107,9 @@ def _send_parts(
                 meter.advance(file.size)
                 continue
             reader = SourceReader(source, file, meter)
-            for span in parts.split(range(file.size)):
+            for span in parts.split(range(file.size), objects.PART_BYTES):
                 data = reader.read(len(span))
-                sender.send(file.name, span, [data], checksum.crc32c(data))
+                sender.send(file.name, span, data, checksum.crc32c(data))
             sender.finish(file)
     whole = {file: stored.find(file.name, range(file.size), file.crc32c) for file in files}
     return {file: part for file, part in whole.items() if part}

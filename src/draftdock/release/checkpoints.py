@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 import draftdock
-from draftdock.findings.finding import DraftdockError
+from draftdock.findings.finding import DraftdockError, Finding
 from draftdock.findings.report import Report
 from draftdock.findings.wording import size
 from draftdock.model.manifest import is_sealed, read_manifest

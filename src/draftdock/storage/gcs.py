@@ -8,7 +8,8 @@ from draftdock.findings.wording import nearest, quote
 from draftdock.storage import remote, rules
 from draftdock.storage.base import FileInfo, Listing
 from draftdock.storage.gcs_client import Bucket, Refused, crc32c_of, split_address
-from draftdock.system.limits import MIB
+
+_READ_BYTES = 256 << 10
 
 
 class GcsStore(remote.RemoteStore):
@@ -43,7 +44,8 @@ class GcsStore(remote.RemoteStore):
                         "The object is stored gzip-compressed, so it has no byte ranges",
                         hint="Upload it again without -z or --gzip-local.",
                     )
-                body = iter(lambda: reply.raw.read1(MIB), b"")  # what has come, so a trickle shows
+                # read1 gives what has come, so that a trickle shows as progress.
+                body = iter(lambda: reply.raw.read1(_READ_BYTES), b"")
                 yield from remote.take_range(
                     reply.status_code, reply.headers, body, wanted, info.size, subject
                 )

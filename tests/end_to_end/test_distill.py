@@ -1,4 +1,4 @@
-"""Real processes: one that is killed, and two that train together."""
+"""Real processes: one that is killed, two that train together, and llama.cpp as the teacher."""
 
 import json
 import os
@@ -8,7 +8,10 @@ import time
 
 import pytest
 
+from draftdock.inference.answers.kept import read_kept
 from tests.distill.conftest import pair, words  # noqa: F401
+from tests.support.gguf import llama_server, write_gguf
+from tests.support.speculation import Reference
 
 pytestmark = pytest.mark.system
 
@@ -56,3 +59,20 @@ def test_two_processes_share_the_steps_and_give_one_report(words, tmp_path):  # 
     assert (report["training"]["processes"], report["training"]["steps"]) == (2, 4 * 5)
     assert report["gain"] > 0
     assert (tmp_path / "out/model.safetensors.index.json").exists()
+
+
+def test_a_real_servers_log_probabilities_are_the_targets(words, pair, cli, tmp_path):  # noqa: F811
+    write_gguf(pair[0], tmp_path / "target.gguf", pre_tokenizer="gpt-2")
+    reference = Reference(pair[0])
+    prompts = [json.loads(line)["prompt"] for line in pair[2].read_text().splitlines()]
+    expected = []
+    for context in map(reference.context, prompts):
+        values, ids = reference.logits(context, [0])[0].log_softmax(-1).max(-1)
+        expected.append((int(ids), pytest.approx(float(values), abs=0.02)))
+    with llama_server(tmp_path / "target.gguf") as server:
+        result = cli(*words(endpoint=server.url, serving_name="big", max_new_tokens=1, max_steps=1))
+    assert result.json["training"]["with_distribution"] > 0, result.out
+    tops = [read_kept(path)[1] for path in tmp_path.glob("cache/answers/endpoint/*")]
+    known = [top for top in tops if top.log_probabilities[0, 0] < 0]
+    assert len(known) >= 5
+    assert all((top.ids[0, 0], top.log_probabilities[0, 0]) in expected for top in known)
