@@ -29,7 +29,8 @@ _TINY = {
     r"\w*(key_value_heads|kv_heads|kv_n_heads)": 4,
     r"mamba_n_heads|mamba_num_heads": 8,
     r"\w*(attention_heads|n_heads?|num_heads|value_heads|key_heads)": 4,
-    r"\w*(intermediate_size\w*|ffn_dim|ffn_hidden_size|d_inner|n_inner|dff|dim_ff|d_ff|mlp_dim)": 32,
+    r"\w*(intermediate_size\w*|ffn_dim|ffn_hidden_size|d_inner|n_inner|dff|dim_ff|d_ff)": 32,
+    r"\w*mlp_dim": 32,
     r"\w*(lora_rank|d_state|state_size|chunk_size|per_layer_input)": 16,
     r"\w*(experts_per_tok\w*|top_?k(_experts)?|moe_k)": 2,
     r"(n|num)_groups?|topk_group|n_groups|o_groups|first_k_dense_replace|num_dense_layers": 1,
@@ -44,7 +45,7 @@ _EXPERTS = {"n_routed_experts": 4, "num_experts_per_tok": 2, "n_group": 1, "topk
 _MAMBA = {"mamba_d_ssm": 128, "mamba_d_head": 16, "mamba_n_heads": 8}
 _SHARED_BLOCKS = {"attention_hidden_size": 128, "attention_head_dim": 32, "kv_channels": 16}
 _ADJUSTMENTS = {
-    **dict.fromkeys(("hunyuan_v1_dense", "hunyuan_v1_moe", "ministral"), {"head_dim": 16}),
+    **{name: {"head_dim": 16} for name in ("hunyuan_v1_dense", "hunyuan_v1_moe", "ministral")},
     "deepseek_v2": _EXPERTS,
     "dots1": _EXPERTS | {"n_shared_experts": 1},
     "falcon_h1": _MAMBA,
