@@ -18,7 +18,7 @@ from draftdock.findings.finding import Finding
 from draftdock.findings.report import DEFAULT_POLICY, Policy, Report
 from draftdock.findings.rules import USAGE
 from draftdock.serving.load import Serving, load_serving
-from draftdock.storage import Location, Store
+from draftdock.storage import Location, Store, address_of
 from draftdock.system.parallel import default_workers
 from draftdock.system.progress import Progress, no_progress
 from draftdock.validators.platform.serving import check_listed
@@ -27,7 +27,7 @@ DEFAULT_SHARD_SIZE = 5_000_000_000
 
 
 def convert(
-    checkpoint_path: Location,
+    checkpoint_path: Location | Store,
     output_path: Location,
     *,
     model: str = "auto",
@@ -36,7 +36,7 @@ def convert(
     adapter_path: Location | None = None,
     tokenizer_path: Location | None = None,
     config_path: Location | None = None,
-    align_to: Location | None = None,
+    align_to: Location | Store | None = None,
     reference: Location | None = None,
     keep_base_pipeline: bool = False,
     keep_quantized: bool = False,
@@ -87,14 +87,16 @@ def convert(
         outcome = execute(replace(job, checks=gates.checks), output, dry_run=dry_run)
     except Refused:
         return gates.added_to(_nothing_written(source.findings, policy, "published"))
-    report = conversion_report(source.model, job, outcome, align_to)
+    report = conversion_report(
+        source.model, job, outcome, address_of(align_to) if align_to else None
+    )
     findings = source.findings + outcome.findings
     return gates.added_to(replace(report, findings=findings, policy=policy))
 
 
 def _load_serving(inputs: Inputs, server: str, cache: Location | None, dry_run: bool) -> Serving:
     paths = (inputs.output_path, inputs.checkpoint_path, inputs.adapter_path, inputs.align_to)
-    beside = [path for path in paths if isinstance(path, str | os.PathLike) and path]
+    beside = [address_of(path) for path in paths if path]
     return load_serving(server, cache, beside=beside, store=bool(cache) and not dry_run)
 
 

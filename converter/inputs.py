@@ -1,23 +1,22 @@
 """The arguments of `convert` that decide what is written."""
 
-import os
 from dataclasses import dataclass, fields
 
 from draftdock.findings.wording import command
-from draftdock.storage import Location
+from draftdock.storage import Location, Store, address_of
 
 
 @dataclass(frozen=True)
 class Inputs:
     """Each field is named as its flag."""
 
-    checkpoint_path: Location
+    checkpoint_path: Location | Store
     output_path: Location
     model: str = "auto"
     adapter_path: Location | None = None
     tokenizer_path: Location | None = None
     config_path: Location | None = None
-    align_to: Location | None = None
+    align_to: Location | Store | None = None
     reference: Location | None = None
     keep_base_pipeline: bool = False
     keep_quantized: bool = False
@@ -31,5 +30,5 @@ class Inputs:
             if value is True:
                 words.append(f"--{each.name}")
             elif value and value != each.default:
-                words += [f"--{each.name}", os.fspath(value)]
+                words += [f"--{each.name}", address_of(value)]
         return command("convert", *words, *more)

@@ -10,6 +10,7 @@ NOT_CONVERTIBLE = Rule(
     "installed transformers. The platform's packed layouts for experts are private.",
     fix="Use the platform's own checkpoint as it is; inspect and validate-sd still check it with "
     "--allow_unchecked. For another architecture, upgrade transformers or write a plug-in.",
+    problem="The architecture cannot be converted",
 )
 OVERLAP = Rule(
     "CKP081",
@@ -18,6 +19,7 @@ OVERLAP = Rule(
     why="draftdock never writes to a source folder.",
     fix="Choose an --output_path that is not a source, inside one or around one.",
     unchecked=True,
+    problem="The output overlaps an input",
 )
 OCCUPIED = Rule(
     "CKP082",
@@ -27,6 +29,7 @@ OCCUPIED = Rule(
     "did not write is ever replaced.",
     fix="Choose a new or empty folder. --force replaces only an earlier output of draftdock.",
     unchecked=True,
+    problem="The output folder holds something else",
 )
 NO_SPACE = Rule(
     "CKP083",
@@ -35,6 +38,7 @@ NO_SPACE = Rule(
     why="A conversion that cannot finish should not start.",
     fix="Free some space, or choose an --output_path on a larger disk.",
     unchecked=True,
+    problem="The destination has no room for the output",
 )
 BUSY = Rule(
     "CKP084",
@@ -43,6 +47,7 @@ BUSY = Rule(
     why="Two runs must not mix. Only parts of one conversion may share an output.",
     fix="Wait for the other run or stop it. Give every --part the same source, flags and N.",
     unchecked=True,
+    problem="Another run is writing the same output",
 )
 SOURCE_CHANGED = Rule(
     "CKP085",
@@ -51,6 +56,7 @@ SOURCE_CHANGED = Rule(
     why="The output would mix two versions of the model.",
     fix="Wait until the trainer or download has finished, then run the same command again.",
     unchecked=True,
+    problem="The source changed during the run",
 )
 SIDE_FILE_LEFT = Rule(
     "CKP086",
@@ -59,6 +65,7 @@ SIDE_FILE_LEFT = Rule(
     why="A link named like a licence or a config could pull a private file into an upload, so "
     "such a file is not copied.",
     fix="If the file belongs to the model, replace the link with the file itself.",
+    problem="A side file is not what its name says",
 )
 BAD_ADAPTER = Rule(
     "CKP087",
@@ -66,6 +73,7 @@ BAD_ADAPTER = Rule(
     "The adapter is whole and fits its base model",
     why="An adapter of another base, or with tensors missing, would merge into a wrong model.",
     fix="Give the base model that adapter_config.json names, and the adapter as PEFT saved it.",
+    problem="The adapter is damaged, or does not fit its base model",
 )
 ADAPTER_OPTION = Rule(
     "CKP088",
@@ -73,6 +81,7 @@ ADAPTER_OPTION = Rule(
     "Every option of the adapter is implemented",
     why="Leaving an option out would silently give other weights than were trained.",
     fix="Merge the adapter with peft's merge_and_unload, save the model, and convert that.",
+    problem="An option of the adapter is not implemented",
 )
 ADAPTER_UNTIES = Rule(
     "CKP089",
@@ -81,6 +90,7 @@ ADAPTER_UNTIES = Rule(
     why="Each gets only its own update, as in training and as peft merges an untied copy of the "
     "base. peft's merge of the tied base adds every update to both, which is another model.",
     fix="Nothing, unless you meant to reproduce that; then merge with peft and convert the result.",
+    problem="The adapter treats a tied embedding and head differently",
 )
 NOT_MOUNTED = Rule(
     "CKP090",
@@ -89,6 +99,7 @@ NOT_MOUNTED = Rule(
     why="A host path that was passed by mistake is created inside the container, and is lost with "
     "it. A CI job that uploads from the same container can ignore this.",
     fix="Mount a folder with -v HOST_FOLDER:/work, and give a path under /work.",
+    problem="The output would be lost with the container",
 )
 ADAPTER_INERT = Rule(
     "CKP091",

@@ -21,6 +21,7 @@ from draftdock.model.fitting import fit_obstacles
 from draftdock.model.manifest import Change
 from draftdock.model.model import ModelWeights
 from draftdock.model.reference import Reference
+from draftdock.storage import address_of
 from draftdock.weights.scan import same_values
 from draftdock.weights.tensors import FLOAT_DTYPES
 
@@ -154,7 +155,7 @@ def _inexact(rescaled: list[tuple[Recipe, float]], inputs: Inputs) -> Iterator[F
     message = f"A greater hidden size rescales {count(len(rescaled), 'tensor')}, whose weights are "
     message += f"rounded again: by up to {error:.2%} (root mean square) in those sampled"
     output = str(inputs.output_path)
-    words = ["compare", inputs.checkpoint_path, output]
+    words = ["compare", address_of(inputs.checkpoint_path), address_of(output)]
     words += ["--adapter_path", inputs.adapter_path] if inputs.adapter_path else []
     yield rules.FIT_INEXACT.finding(output, message, hint=command(*words), rounding_error=error)
 

@@ -17,3 +17,8 @@ def test_an_unknown_code_gets_the_nearest(cli):
     result = cli("explain", "SRV02")
     assert result.exit_code == 2
     assert "Did you mean SRV0" in result.out
+
+
+def test_an_explanation_is_headed_by_the_problem_and_not_by_the_passing_case(cli):
+    assert [r.code for r in all_rules().values() if r.problem in ("", r.title)] == []
+    assert cli("explain", "EST020").out.startswith("EST020  The best draft gains less than 5%")

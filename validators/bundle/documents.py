@@ -22,6 +22,7 @@ RETIRED = Rule(
     why="SambaStack's support for the Bundle and BundleTemplate kinds ended on 2026-09-30.",
     fix="Write a ModelBundle: each model goes in modelConfigs with a profile, and each "
     "draft_model becomes an entry of specDecodingPairs.",
+    problem="The retired Bundle format is used",
 )
 FRAGMENT = Rule(
     "BND004",
@@ -30,6 +31,7 @@ FRAGMENT = Rule(
     why="A bare spec is checked as a bundle's, but kubectl cannot apply it as it is.",
     fix="Add `apiVersion: sambanova.ai/v1alpha1`, `kind: ModelBundle` and metadata.name, or "
     "paste the fragment into the whole bundle.",
+    problem="The bundle is not a whole resource",
 )
 DEFINED_TWICE = Rule(
     "BND009",
@@ -37,6 +39,7 @@ DEFINED_TWICE = Rule(
     "A file defines each resource once",
     why="kubectl applies both in turn, so only the last one takes effect.",
     fix="Rename or remove one of them.",
+    problem="A file defines a resource twice",
 )
 OTHER_BUNDLE = Rule(
     "BND025",
@@ -44,6 +47,7 @@ OTHER_BUNDLE = Rule(
     "A ModelDeployment does not misspell the name of a bundle beside it",
     why="It would wait for a bundle that does not exist, or serve another one than was checked.",
     fix="Correct spec.bundle, unless it means another bundle that is already applied.",
+    problem="A ModelDeployment seems to misspell its bundle's name",
 )
 OTHER_NAMESPACE = Rule(
     "BND039",
@@ -51,6 +55,7 @@ OTHER_NAMESPACE = Rule(
     "--namespace agrees with the bundle's own",
     why="kubectl refuses to apply a resource to another namespace than the one that it names.",
     fix="Change --namespace or metadata.namespace.",
+    problem="--namespace is not the bundle's own",
 )
 
 

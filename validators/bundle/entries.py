@@ -16,6 +16,7 @@ BAD_REFERENCE = Rule(
     why="A model is name[:arch][:version], where the name is a Model's metadata.name: lower-case "
     "letters, digits, dashes and dots. The name that requests use is another one.",
     fix="Use a name from: kubectl get models,modelprofiles",
+    problem="A model or profile is not named as a resource",
 )
 ONE_PROFILE = Rule(
     "BND011",
@@ -23,6 +24,7 @@ ONE_PROFILE = Rule(
     "Each model has exactly one of profile and profileDefinition",
     why="The profile says which compiled programs run the model.",
     fix="Name a profile, or define one inline, but not both.",
+    problem="A model has both or neither of profile and profileDefinition",
 )
 DUPLICATE_MODEL = Rule(
     "BND012",
@@ -30,6 +32,7 @@ DUPLICATE_MODEL = Rule(
     "No model is in modelConfigs twice",
     why="Pairs and requests name a model without its version, so two entries are ambiguous.",
     fix="Keep one entry for each model.",
+    problem="A model is in modelConfigs twice",
 )
 NOT_IN_BUNDLE = Rule(
     "BND013",
@@ -37,6 +40,7 @@ NOT_IN_BUNDLE = Rule(
     "Both models of each pair are in modelConfigs",
     why="A pair only links two models that the bundle loads. It does not load them.",
     fix="Add the model to modelConfigs, with its profile.",
+    problem="A model of a pair is not in modelConfigs",
 )
 NOT_BARE = Rule(
     "BND014",
@@ -44,6 +48,7 @@ NOT_BARE = Rule(
     "Pairs use bare names",
     why="The architecture and the version belong in modelConfigs, not in the pair.",
     fix="Remove the colon and what follows it.",
+    problem="A pair's name is not bare",
 )
 DRAFT_ROUTABLE = Rule(
     "BND015",
@@ -51,6 +56,7 @@ DRAFT_ROUTABLE = Rule(
     "The draft is not routable",
     why="A routable draft is listed by the API and takes requests of its own.",
     fix="Add `routable: false` under the draft's modelSettings.",
+    problem="The draft is routable",
 )
 TARGET_HIDDEN = Rule(
     "BND016",
@@ -58,6 +64,7 @@ TARGET_HIDDEN = Rule(
     "The target is routable",
     why="No request reaches a target that is not routable. Often the two roles are swapped.",
     fix="Move `routable: false` to the draft, or swap draft and target in the pair.",
+    problem="The target is not routable",
 )
 SELF_PAIR = Rule(
     "BND017",
@@ -65,6 +72,7 @@ SELF_PAIR = Rule(
     "No model is its own draft",
     why="Drafting with the target itself costs more than it saves.",
     fix="Name a smaller model as the draft.",
+    problem="A model is its own draft",
 )
 DUPLICATE_PAIR = Rule(
     "BND018",
@@ -73,6 +81,7 @@ DUPLICATE_PAIR = Rule(
     why="A repeated pair is an error. Two different drafts for one tier give a warning, because "
     "which of them the platform uses is not documented.",
     fix="Remove one pair, or give the two different tiers under experts.",
+    problem="A target has several pairs for one tier",
 )
 BAD_BATCHING = Rule(
     "BND020",
@@ -80,6 +89,7 @@ BAD_BATCHING = Rule(
     "batchingConfig is a name, or maps tiers to batch sizes",
     why="It chooses which compiled configurations the bundle loads.",
     fix='Write tiers such as `8k: {batch_sizes: [1, 4]}`; "*" means every batch size.',
+    problem="batchingConfig is malformed",
 )
 NO_PAIR = Rule(
     "BND024",
@@ -87,6 +97,7 @@ NO_PAIR = Rule(
     "The bundle has a pair",
     why="Without specDecodingPairs the bundle is valid, but nothing is decoded speculatively.",
     fix="Add specDecodingPairs, with a draft and a target.",
+    problem="The bundle has no pair",
 )
 
 

@@ -20,6 +20,7 @@ BAD_EXPERTS = Rule(
     "experts lists sequence-length tiers that the target has",
     why="The pair applies only to the listed tiers, so a wrong one turns speculation off.",
     fix="List tiers such as [8k, 16k], or remove experts to pair every tier.",
+    problem="experts lists something that is no tier of the target",
 )
 MODEL_MISSING = Rule(
     "BND030",
@@ -27,6 +28,7 @@ MODEL_MISSING = Rule(
     "Every model is a Model resource",
     why="The operator takes the checkpoint and the tokenizer from the Model of that name.",
     fix="Use a name from `kubectl get models`, or add the Model: bundle set-checkpoint --register",
+    problem="A model is no Model resource",
 )
 SERVING_NAME = Rule(
     "BND031",
@@ -34,6 +36,7 @@ SERVING_NAME = Rule(
     "No serving name stands for a resource name",
     why="Requests use a Model's spec.name or an alias. Bundles use its metadata.name.",
     fix="Use the Model's metadata.name.",
+    problem="A serving name stands for a resource name",
 )
 VERSION_MISSING = Rule(
     "BND032",
@@ -41,6 +44,7 @@ VERSION_MISSING = Rule(
     "The Model has the architecture and the version that are named",
     why="They select one entry of the Model's spec.checkpoints.",
     fix="Name one that exists, or leave the version out to get the highest.",
+    problem="The Model lacks the architecture or the version that is named",
 )
 ARCH_OMITTED = Rule(
     "BND041",
@@ -57,6 +61,7 @@ PROFILE_MISSING = Rule(
     "Every profile is a ModelProfile resource",
     why="Without the profile there is no compiled program to run the model.",
     fix="Use a name from: kubectl get modelprofiles",
+    problem="A profile is no ModelProfile resource",
 )
 NOT_SPECULATIVE = Rule(
     "BND034",
@@ -65,6 +70,7 @@ NOT_SPECULATIVE = Rule(
     why="Only such a profile is compiled to verify a draft's tokens. If it lacks the feature but "
     "its programs are named -sd, this is a warning: the vendor's tools go by those names.",
     fix="Choose a profile that `draftdock bundle pairs` lists as supporting it.",
+    problem="The target's profile lacks the speculative_decoding feature",
 )
 COVERAGE = Rule(
     "BND035",
@@ -73,6 +79,7 @@ COVERAGE = Rule(
     why="Under the earlier Bundle format each speculative configuration needed a draft "
     "configuration of the same length and batch size. That may still hold, so a gap is a warning.",
     fix="Narrow the pair's experts or the target's batchingConfig, or change the draft's profile.",
+    problem="The draft lacks a sequence length or batch size of the target's",
 )
 OTHER_ARCH = Rule(
     "BND036",
@@ -81,6 +88,7 @@ OTHER_ARCH = Rule(
     why="A profile's model_arch should be a key of the Model's spec.checkpoints. The operator "
     "does not compare a checkpoint with its profile.",
     fix="Choose a profile of the model's architecture.",
+    problem="The profile is for another architecture",
 )
 BATCHING_MISSING = Rule(
     "BND037",
@@ -88,6 +96,7 @@ BATCHING_MISSING = Rule(
     "The profile offers what batchingConfig asks for",
     why="A bundle can only load the configurations that were compiled for the profile.",
     fix="Choose among the profile's batching configs, tiers and batch sizes.",
+    problem="The profile does not offer what batchingConfig asks for",
 )
 
 

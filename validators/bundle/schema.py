@@ -18,6 +18,7 @@ WRONG_KEY = Rule(
     why="The API server refuses such a key or drops it. A dropped override means that the stock "
     "checkpoint is served, with no sign of it.",
     fix="Rename or move the key.",
+    problem="A key is misspelt or misplaced",
 )
 UNKNOWN_KEY = Rule(
     "BND008",
@@ -26,6 +27,7 @@ UNKNOWN_KEY = Rule(
     why="No schema of the resource is public, so an unknown key may be a mistake or newer than "
     "draftdock. Edits keep it.",
     fix="Check the key with: kubectl explain modelbundle.spec --recursive",
+    problem="A key is unknown",
 )
 
 # A dict is a mapping with known keys, a list holds its items' shape, and a type is itself.

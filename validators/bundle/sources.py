@@ -13,6 +13,7 @@ BAD_SOURCE = Rule(
     "A checkpoint's source is a folder that the platform can address",
     why="The cluster reads gs:// and nfs:// folders. It sees neither your disk nor the Hub.",
     fix="Use the source: value that draftdock upload prints.",
+    problem="The platform cannot address a checkpoint's source",
 )
 PLACEHOLDER = Rule(
     "BND022",
@@ -20,6 +21,7 @@ PLACEHOLDER = Rule(
     "No placeholder is left",
     why="kubectl substitutes nothing, so the platform would take <BUCKET_NAME> literally.",
     fix="Replace it with the real value.",
+    problem="A placeholder is left",
 )
 STOCK_UNREAD = Rule(
     "BND043",
@@ -36,6 +38,7 @@ BAD_CHECKPOINT_STATUS = Rule(
     why="These are the values seen in the platform's resources. A misspelling of one is an "
     "error; an absent or unknown value is a warning.",
     fix="Write `checkpoint_status: stable` beside source.",
+    problem="checkpoint_status has an unknown value",
 )
 
 STATUSES = ("stable", "preview", "deprecated")

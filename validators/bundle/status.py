@@ -14,6 +14,7 @@ REJECTED = Rule(
     "The operator accepted the bundle",
     why="A bundle that fails the operator's validation is not deployed.",
     fix="Correct the bundle and apply it again. `bundle lint --cluster` finds the usual causes.",
+    problem="The operator refused the bundle",
 )
 LEGALIZER_ERROR = Rule(
     "BND061",
@@ -21,6 +22,7 @@ LEGALIZER_ERROR = Rule(
     "The legalizer found no error",
     why="The legalizer checks that the bundle's models and configurations fit on a node.",
     fix="Correct what it names. If memory is short, load fewer models, tiers or batch sizes.",
+    problem="The legalizer found an error",
 )
 LEGALIZER_WARNING = Rule(
     "BND062",
@@ -28,6 +30,7 @@ LEGALIZER_WARNING = Rule(
     "The legalizer gave no warning",
     why="The bundle can be deployed, but the legalizer has a remark on it.",
     fix="Read the remark before you deploy.",
+    problem="The legalizer gave a warning",
 )
 PENDING = Rule(
     "BND063",
@@ -37,6 +40,7 @@ PENDING = Rule(
     "the bundle as it is now.",
     fix="Wait for it with --wait SECONDS. If it never comes, check that the operator is running.",
     unchecked=True,
+    problem="The operator has not judged the current spec",
 )
 UNDATED = Rule(
     "BND064",
@@ -44,6 +48,7 @@ UNDATED = Rule(
     "The status of an edited bundle says which generation it describes",
     why="Without observedGeneration, the verdict on an earlier spec looks like a current one.",
     fix="If you have just applied a change, look again in a minute.",
+    problem="The status may describe an earlier spec",
 )
 NOT_DEPLOYED = Rule(
     "BND065",
@@ -51,6 +56,7 @@ NOT_DEPLOYED = Rule(
     "A ModelDeployment uses the bundle",
     why="A bundle serves nothing until a deployment names it.",
     fix="Apply a ModelDeployment whose spec.bundle is the bundle's name.",
+    problem="No ModelDeployment uses the bundle",
 )
 DEPLOYMENT_FAILED = Rule(
     "BND066",
@@ -58,6 +64,7 @@ DEPLOYMENT_FAILED = Rule(
     "No deployment of the bundle reports a failure",
     why="A valid bundle is still not served if its deployment is rejected.",
     fix="See: kubectl describe modeldeployment NAME",
+    problem="A deployment of the bundle reports a failure",
 )
 ROLLOUT_UNSEEN = Rule(
     "BND067",

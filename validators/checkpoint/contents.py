@@ -24,6 +24,7 @@ NOT_FINITE = Rule(
     why="One NaN or Inf spreads to every logit. It usually means that training diverged or that "
     "the file is damaged.",
     fix="Use an earlier checkpoint, or download this one again.",
+    problem="A weight is NaN or Inf, or becomes so in bfloat16",
 )
 CHECKSUM = Rule(
     "CKP031",
@@ -31,6 +32,7 @@ CHECKSUM = Rule(
     "Every file is as the manifest records it",
     why="The file was damaged or edited after conversion.",
     fix="Copy the file again, or convert again with --force.",
+    problem="A file is not as the manifest records it",
 )
 EDITED = Rule(
     "CKP036",
@@ -39,6 +41,7 @@ EDITED = Rule(
     why="An edited config or tokenizer has not been through conversion's checks, and --deep and "
     "upload refuse it, since they cannot tell it from damage.",
     fix="To keep the edit, convert this folder into a new one. Otherwise copy the file again.",
+    problem="A side file was edited after conversion",
 )
 HEAD_DIFFERS = Rule(
     "CKP032",
@@ -47,6 +50,7 @@ HEAD_DIFFERS = Rule(
     why="Some loaders would replace the stored head with the embedding, and others would not. "
     "convert keeps the stored head.",
     fix="If the head was trained by itself, set tie_word_embeddings to false.",
+    problem="A head that the config calls tied differs from the embedding",
 )
 ZIP_CHECKSUM = Rule(
     "CKP033",
@@ -54,6 +58,7 @@ ZIP_CHECKSUM = Rule(
     "A PyTorch file's tensors match the checksums that were saved with them",
     why="torch.load does not verify them, so a damaged download loads and gives wrong weights.",
     fix="Download or copy the file again.",
+    problem="A PyTorch file's tensor fails its checksum",
 )
 
 

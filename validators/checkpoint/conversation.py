@@ -20,6 +20,7 @@ TEXT_LOST = Rule(
     "renders without an error. The model then answers every request without having seen it.",
     fix="Put the Jinja template that the model was trained with in chat_template.jinja. It must "
     "read each message's role and content.",
+    problem="The chat template drops the user's text",
 )
 ENDLESS_REPLY = Rule(
     "TOK062",
@@ -28,6 +29,7 @@ ENDLESS_REPLY = Rule(
     why="A tuned model ends its reply as its template does. If no config lists that token as a "
     "stop, the reply runs on to the length limit.",
     fix="End the assistant's turns with a token that eos_token_id in generation_config.json lists.",
+    problem="The token that ends the assistant's turn is no stop token",
 )
 UNKNOWN_MARKERS = Rule(
     "TOK063",
@@ -36,6 +38,7 @@ UNKNOWN_MARKERS = Rule(
     why="A marker that is not in the vocabulary is cut into pieces of text, so the template is "
     "probably another model's. Markers that makers publish as plain text are accepted.",
     fix="Use the template that the model was trained with, or the tokenizer that has its markers.",
+    problem="A marker of the chat template is no token",
 )
 NO_GENERATION_PROMPT = Rule(
     "TOK064",
@@ -44,6 +47,7 @@ NO_GENERATION_PROMPT = Rule(
     why="Templates written for training often ignore add_generation_prompt. The model must then "
     "write its own turn's header, which shows in the reply, or it goes on as the user.",
     fix="End the template with the assistant's header, inside {% if add_generation_prompt %}.",
+    problem="The prompt does not end where the assistant's reply begins",
 )
 
 _QUESTION, _REPLY, _FOLLOW_UP = (m["content"] for m in CONVERSATIONS["several turns"]["messages"])

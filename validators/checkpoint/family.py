@@ -17,6 +17,7 @@ WRONG_FAMILY = Rule(
     why="The platform runs a checkpoint on code compiled for its family's shapes, and does not "
     "compare the two itself.",
     fix="Name the family that the checkpoint has, or check that the path is the right one.",
+    problem="The checkpoint is not of the family that was named",
 )
 NO_INVENTORY = Rule(
     "ARC005",
@@ -26,6 +27,7 @@ NO_INVENTORY = Rule(
     "Files, vocabulary, tokenizer and context are still checked.",
     fix="Pass --allow_unchecked to accept that, or install a plug-in for the architecture.",
     unchecked=True,
+    problem="The architecture's tensors cannot be checked",
 )
 OTHER_CLASS = Rule(
     "ARC006",
@@ -34,6 +36,7 @@ OTHER_CLASS = Rule(
     why="The platform runs the standard model. A custom class, or remote code, may compute "
     "something else from the same tensors.",
     fix="Make sure that the model works as the standard class; convert writes that name.",
+    problem="The config names another class than the standard one",
 )
 
 

@@ -26,6 +26,7 @@ CONFIG_ONLY = Rule(
     why="A target that the platform supplies may be given as its config and tokenizer alone. Its "
     "tensors, embedding rows and layout are then taken on trust.",
     fix="Nothing, if this is the platform's own target. A custom one needs its weights.",
+    problem="The target was given without weights",
 )
 _TOKENIZER_RULES = (BAD_TOKENIZER, UNKNOWN_PIPELINE)
 

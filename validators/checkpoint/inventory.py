@@ -18,6 +18,7 @@ TENSOR_MISSING = Rule(
     "Every tensor that the config calls for is present",
     why="Engines load such a model, fill the tensor at random and produce garbage.",
     fix="Download or save the checkpoint again, and check that config.json is this model's.",
+    problem="A tensor is missing",
 )
 TENSOR_UNEXPECTED = Rule(
     "CKP021",
@@ -26,6 +27,7 @@ TENSOR_UNEXPECTED = Rule(
     why="A value head, an adapter or a fused projection changes what the model computes, so it "
     "is never skipped. The platform's loader also complains of unused tensors.",
     fix="Save the plain language model without it, or correct config.json if it is another's.",
+    problem="A tensor does not belong to the architecture",
 )
 WRONG_SHAPE = Rule(
     "CKP022",
@@ -33,6 +35,7 @@ WRONG_SHAPE = Rule(
     "Tensors have the shapes that the config gives",
     why="The config and the weights describe different models, and loading fails.",
     fix="Use the config.json that was saved with these weights.",
+    problem="A tensor's shape is not the config's",
 )
 NOT_GATHERED = Rule(
     "CKP023",
@@ -41,6 +44,7 @@ NOT_GATHERED = Rule(
     why="Under ZeRO-3 and FSDP each process holds an empty or flattened share of every tensor.",
     fix="Save again with gathering: stage3_gather_16bit_weights_on_model_save or "
     "zero_to_fp32.py for DeepSpeed, FULL_STATE_DICT for FSDP.",
+    problem="The tensors are one process's share",
 )
 WRONG_DTYPE = Rule(
     "CKP024",
@@ -49,6 +53,7 @@ WRONG_DTYPE = Rule(
     why="Integers, and FP8 values without the scales that fit them, are not the model's weights.",
     fix="Use the original bf16, fp16 or fp32 checkpoint, or the FP8 one with its scales and "
     "its quantization_config.",
+    problem="A weight is not floating point, or lacks its FP8 scale",
 )
 NOT_FP8 = Rule(
     "CKP025",
@@ -58,6 +63,7 @@ NOT_FP8 = Rule(
     "widened and their scales lost. The headers are the same in both cases.",
     fix="If the model answers well in transformers, remove quantization_config. Otherwise use the "
     "FP8 checkpoint with its scales.",
+    problem="The config says FP8, but the weights are not",
 )
 ADAPTER_BESIDE = Rule(
     "CKP026",
@@ -67,6 +73,7 @@ ADAPTER_BESIDE = Rule(
     "files do not say whether it is merged already. For convert this is an error.",
     fix="Pass the folder as --adapter_path too, to merge it. If it is merged or unwanted, move its "
     "files away or pass --ignore CKP026.",
+    problem="An adapter lies beside the weights",
 )
 _LISTED = 50  # names in a finding's details
 

@@ -21,6 +21,7 @@ NO_TOKENIZER = Rule(
     "The checkpoint has a tokenizer",
     why="Trainers often save only weights. Without a tokenizer nothing says what an id means.",
     fix="Run convert with --tokenizer_path and the folder of the model that it was trained from.",
+    problem="The checkpoint has no tokenizer",
 )
 BEYOND_EMBEDDING = Rule(
     "VOC020",
@@ -30,6 +31,7 @@ BEYOND_EMBEDDING = Rule(
     "such as Gemma 3 1B's image token, does no harm.",
     fix="Use the tokenizer that the model was trained with (--tokenizer_path), or resize the "
     "embedding and save the model again.",
+    problem="A token in use has no embedding row",
 )
 CONFIG_ID_BEYOND = Rule(
     "VOC021",
@@ -37,6 +39,7 @@ CONFIG_ID_BEYOND = Rule(
     "The config's BOS, stop and pad ids have embedding rows",
     why="A model cannot read or produce an id that has no row: it fails to load, or never stops.",
     fix="Set the id to that of the tokenizer's token, or remove it.",
+    problem="The config's BOS, stop or pad id has no embedding row",
 )
 FEW_TOKENS = Rule(
     "VOC022",
@@ -45,6 +48,7 @@ FEW_TOKENS = Rule(
     why="Real embeddings are padded by a few percent at most. With tokens for under half of the "
     "rows, the tokenizer is probably another model's.",
     fix="Use the tokenizer that the model was trained with (--tokenizer_path).",
+    problem="The tokenizer leaves much of the embedding unused",
 )
 GENERATION_ID_BEYOND = Rule(
     "VOC023",
@@ -53,6 +57,7 @@ GENERATION_ID_BEYOND = Rule(
     why="Such settings were copied from another model. transformers fails when it forces or bans "
     "an id beyond the vocabulary, and suppressing one has no effect.",
     fix="Correct or remove the setting.",
+    problem="An id in the generation settings has no embedding row",
 )
 
 _GENERATION_KEYS = (

@@ -19,6 +19,7 @@ ZERO_FILLED = Rule(
     why="A download or copy that reserves the whole file and is then interrupted leaves a file of "
     "the right size, which loads. Padded rows, zero biases and layers that add nothing are fine.",
     fix="Download or copy the file again.",
+    problem="A stretch of a weight file was left as zeros",
 )
 ZERO_MATRIX = Rule(
     "CKP035",
@@ -27,6 +28,7 @@ ZERO_MATRIX = Rule(
     why="Such a matrix switches a part of the model off. A layer whose attention and MLP both "
     "have zeros as their output adds nothing by design, and is not reported.",
     fix="If the matrix was not zeroed on purpose, save or download the checkpoint again.",
+    problem="A weight matrix is all zeros",
 )
 
 _LAYER = re.compile(r"(.*?\.\d+)\.(.*)")

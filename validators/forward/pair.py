@@ -70,7 +70,7 @@ def check_same_function(
 
 def check_conversion(
     output: Store,
-    source: Location,
+    source: Location | Store,
     shown: str,
     *,
     family: str = "auto",

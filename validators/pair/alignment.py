@@ -25,6 +25,7 @@ ALIGNED_IDS = Rule(
     "wherever the target uses such a token.",
     fix="Measure the effect with `draftdock estimate`; fine-tuning the aligned draft teaches it "
     "the tokens.",
+    problem="The target uses an id that alignment relabelled or filled",
 )
 REFUSED = Rule(
     "TOK031",
@@ -33,6 +34,7 @@ REFUSED = Rule(
     why="Alignment gives the draft the target's size and special tokens. If ids mean other things "
     "to the draft, that would hide the difference from every later check without removing it.",
     fix="Use a draft that was trained with the target's tokenizer and special tokens.",
+    problem="The draft cannot be aligned to the target",
 )
 
 # A draft's own faults that go when it takes the target's tokenizer, ids and rows.

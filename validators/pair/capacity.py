@@ -20,6 +20,7 @@ CONTEXT = Rule(
     "lengths; that a longer draft is fine is inferred.",
     fix="Use a draft with a longer context, or serve a shorter length and give it as "
     "--max_seq_len.",
+    problem="The draft's context is shorter than the served length",
 )
 BEYOND_TARGET = Rule(
     "ARC011",
@@ -27,6 +28,7 @@ BEYOND_TARGET = Rule(
     "The target's context covers the served length",
     why="Past the length in its config, a model's replies degrade.",
     fix="Give a --max_seq_len within the target's context.",
+    problem="The target's context is shorter than the served length",
 )
 CONTEXT_UNKNOWN = Rule(
     "ARC012",
@@ -36,6 +38,7 @@ CONTEXT_UNKNOWN = Rule(
     "--allow_unchecked this is a warning.",
     fix="Set max_position_embeddings in config.json. For the target, --max_seq_len does as well.",
     unchecked=True,
+    problem="The draft's context or the served length is unknown",
 )
 LARGER_DRAFT = Rule(
     "ARC020",
@@ -44,6 +47,7 @@ LARGER_DRAFT = Rule(
     why="A draft pays off by being cheaper, and the platform requires it to have fewer parameters.",
     fix="The two are probably swapped: exchange --target_checkpoint_path and "
     "--draft_checkpoint_path.",
+    problem="The draft is larger than the target",
 )
 CLOSE_SIZE = Rule(
     "ARC021",
@@ -52,6 +56,7 @@ CLOSE_SIZE = Rule(
     why="A draft that costs half as much as its target gains about 20% when 80% of its proposals "
     "are accepted, and nothing at 50%. For mixture-of-experts models the active parameters count.",
     fix="Try a smaller draft; `draftdock estimate` compares several.",
+    problem="The draft is over half the target's size",
 )
 TINY_DRAFT = Rule(
     "ARC022",
@@ -60,6 +65,7 @@ TINY_DRAFT = Rule(
     why="A very small draft is cheap but seldom right. Below a hundredth of the target this is "
     "information, and below a thousandth a warning.",
     fix="Measure the acceptance rate with `draftdock estimate`.",
+    problem="The draft is extremely small beside the target",
 )
 
 _SAME_SIZE = 0.01  # padding rows or a bias do not make another size

@@ -17,6 +17,7 @@ CHAT_TEMPLATE = Rule(
     "format predicts them less well.",
     fix="Prefer a draft that was tuned with the target's template; `draftdock estimate` measures "
     "the effect.",
+    problem="The chat templates render different prompts",
 )
 
 

@@ -24,6 +24,7 @@ ENGINE_TOKENS = Rule(
     why="SGLang and llama.cpp compare token texts, so they refuse some pairs whose ids mean the "
     "same, such as two releases that name a reserved id differently.",
     fix="Use a draft that has the target's tokenizer, or another engine.",
+    problem="The tokenizers miss the chosen engine's own requirement",
 )
 ENGINE_HEAD = Rule(
     "ARC013",
@@ -32,6 +33,7 @@ ENGINE_HEAD = Rule(
     why="Some engines' Gemma classes always use the embedding as the head. vLLM then fails on the "
     "lm_head that convert writes. SGLang skips it, which loses a head that was trained apart.",
     fix="Give this engine the original checkpoint, whose head is tied to its embedding.",
+    problem="The chosen engine does not load the checkpoint's own output head",
 )
 RULES = (ENGINE_TOKENS, ENGINE_HEAD)  # those that only an open engine decides
 

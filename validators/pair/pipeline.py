@@ -26,6 +26,7 @@ MODEL_OPTIONS = Rule(
     why="byte_fallback, ignore_merges, dropout, the unknown token and subword affixes change how "
     "text is cut, even with the same vocabulary and merges.",
     fix=RESTORE,
+    problem="The tokenizers' model options give different ids",
 )
 SPLITTING = Rule(
     "TOK007",
@@ -34,6 +35,7 @@ SPLITTING = Rule(
     why="A draft that learnt on text that was cleaned or split another way proposes sequences "
     "that the target does not expect. No engine checks this.",
     fix=RESTORE,
+    problem="The normalizers or pre-tokenizers give different ids",
 )
 UNPROVEN = Rule(
     "TOK008",
@@ -43,6 +45,7 @@ UNPROVEN = Rule(
     "cover every text, so some input may still get other ids.",
     fix="Compare the named steps in the two tokenizer.json files. If they mean the same, copy the "
     "target's into the draft's.",
+    problem="The two ways of encoding text are not provably the same",
 )
 ADDED_FLAGS = Rule(
     "TOK015",
@@ -51,6 +54,7 @@ ADDED_FLAGS = Rule(
     why="lstrip, rstrip, single_word and normalized decide when an added token's text becomes its "
     "id, and whether the spaces beside it survive.",
     fix="Fine-tune the draft with the target's tokenizer files.",
+    problem="An added token is matched in different ways",
 )
 DECODER = Rule(
     "TOK022",
@@ -59,6 +63,7 @@ DECODER = Rule(
     why="Replies are decoded with the target's tokenizer, so this alone is harmless. It shows that "
     "the draft's tokenizer was rebuilt or edited.",
     fix="Copy the decoder from the target's tokenizer.json.",
+    problem="The decoders give different texts",
 )
 
 _FLAGS = ("lstrip", "rstrip", "single_word", "normalized", "special")

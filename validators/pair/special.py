@@ -21,6 +21,7 @@ OTHER_ROLE = Rule(
     why="If one model starts a text or a turn with the id at which the other stops, the draft "
     "misreads every prompt. Renaming the token cannot change what the draft has learnt.",
     fix=_RETUNE,
+    problem="A special id that both sides use has different roles",
 )
 TWO_IDS = Rule(
     "TOK011",
@@ -28,6 +29,7 @@ TWO_IDS = Rule(
     "Each special token has one id",
     why="The draft has learnt the token under one id, and the target sends and expects another.",
     fix=_RETUNE,
+    problem="A special token has different ids",
 )
 RENAMED = Rule(
     "TOK012",
@@ -36,6 +38,7 @@ RENAMED = Rule(
     why="Only ids pass between the models, so the pair works. A new name usually comes with "
     "another prompt format, which lowers the acceptance rate.",
     fix=_MEASURE,
+    problem="A special id with the same role has different texts",
 )
 ONE_SIDED = Rule(
     "TOK013",
@@ -44,6 +47,7 @@ ONE_SIDED = Rule(
     why="The other model has a row for the id but was never trained on it, so proposals are "
     "rejected wherever the token occurs.",
     fix=_MEASURE,
+    problem="The added tokens differ",
 )
 UNUSED_DIFFER = Rule(
     "TOK014",
@@ -52,6 +56,7 @@ UNUSED_DIFFER = Rule(
     why="Releases give reserved ids new names. That matters only where one side uses the id, "
     "because the other has not learnt it. Otherwise this is information.",
     fix=_MEASURE,
+    problem="A reserved or unused special id has different texts",
 )
 STOP_TOKENS = Rule(
     "TOK020",
@@ -60,6 +65,7 @@ STOP_TOKENS = Rule(
     why="The target decides when to stop, so replies are unchanged. A draft with other stop "
     "tokens guesses the end wrongly, and is often a base model beside a chat model.",
     fix="Prefer a draft that was tuned like the target; `draftdock estimate` measures the effect.",
+    problem="The stop tokens differ",
 )
 FRAMING = Rule(
     "TOK021",
@@ -68,6 +74,7 @@ FRAMING = Rule(
     why="The draft gets the target's prompt. If it was trained with BOS and gets none, or the "
     "reverse, it predicts worse.",
     fix=_MEASURE,
+    problem="The sides put different ids before or after a text",
 )
 
 

@@ -35,6 +35,7 @@ NOT_COMPARED = Rule(
     "the same, so the pair cannot pass.",
     fix="Put the tokenizer files that each model was trained with in its folder.",
     unchecked=True,
+    problem="The tokenizers cannot be compared",
 )
 MODEL_TYPE = Rule(
     "TOK002",
@@ -42,6 +43,7 @@ MODEL_TYPE = Rule(
     "Both tokenizers use the same algorithm",
     why="BPE, Unigram and WordPiece cut the same text differently, even with one vocabulary.",
     fix=_RETRAIN,
+    problem="The tokenizers use different algorithms",
 )
 ORDINARY_TOKENS = Rule(
     "TOK003",
@@ -50,6 +52,7 @@ ORDINARY_TOKENS = Rule(
     why="The draft proposes ids. Where an id stands for other text, it misreads the prompt and "
     "its proposals are rejected.",
     fix=_RETRAIN,
+    problem="An ordinary token has different ids",
 )
 MERGES = Rule(
     "TOK004",
@@ -58,6 +61,7 @@ MERGES = Rule(
     why="Merges decide how text is cut. A draft that learnt other cuts proposes sequences that "
     "the target does not expect. No engine checks this.",
     fix=RESTORE,
+    problem="The merges or their order differ",
 )
 SCORES = Rule(
     "TOK005",
@@ -65,6 +69,7 @@ SCORES = Rule(
     "The Unigram scores are the same",
     why="Scores decide how a Unigram tokenizer cuts text, as merges do for BPE.",
     fix=RESTORE,
+    problem="The Unigram scores differ",
 )
 
 

@@ -16,6 +16,7 @@ ROWS = Rule(
     "equal sizes even where the difference is only padding.",
     fix="Where every ordinary token agrees, convert --align_to grows or trims the draft. "
     "Otherwise use a draft that was trained with the target's tokenizer.",
+    problem="The draft and the target have different vocabulary sizes",
 )
 OUT_OF_REACH = Rule(
     "VOC002",
@@ -24,6 +25,7 @@ OUT_OF_REACH = Rule(
     why="An engine that tolerates a difference in size still fails on an id that one model sends "
     "and the other cannot embed.",
     fix="Use a draft that was trained with the target's tokenizer.",
+    problem="A model lacks a row for a token that the other uses",
 )
 ROWS_UNKNOWN = Rule(
     "VOC003",
@@ -33,6 +35,7 @@ ROWS_UNKNOWN = Rule(
     "requirement cannot be checked. With --allow_unchecked this is a warning.",
     fix="Give a complete checkpoint whose config.json has vocab_size.",
     unchecked=True,
+    problem="A vocabulary size is unknown",
 )
 
 

@@ -26,6 +26,7 @@ TIED_HEAD = Rule(
     why="The platform's hardware does not share weights, so it needs lm_head.weight stored and "
     "tie_word_embeddings false.",
     fix=_CONVERT,
+    problem="The head is tied to the embedding",
 )
 NOT_BF16 = Rule(
     "LAY002",
@@ -33,6 +34,7 @@ NOT_BF16 = Rule(
     "The weights are bfloat16",
     why="The platform runs in bfloat16. What a model's makers keep in float32 may stay so.",
     fix=_CONVERT,
+    problem="The weights are not bfloat16",
 )
 NOT_SAFETENSORS = Rule(
     "LAY003",
@@ -40,6 +42,7 @@ NOT_SAFETENSORS = Rule(
     "The weights are standard safetensors files",
     why="The platform's loader opens model.safetensors or its index, and no pickle.",
     fix=_CONVERT,
+    problem="The weights are not standard safetensors files",
 )
 OTHER_NAMES = Rule(
     "LAY004",
@@ -47,6 +50,7 @@ OTHER_NAMES = Rule(
     "Tensors have the standard names, and there are no others",
     why="The platform's loader complains of missing and of unused tensors.",
     fix=_CONVERT,
+    problem="A tensor's name is not a standard one",
 )
 FP8_WEIGHTS = Rule(
     "LAY005",
@@ -54,6 +58,7 @@ FP8_WEIGHTS = Rule(
     "The weights are not FP8 or MXFP4",
     why="The platform serves quantised weights in private layouts, which draftdock cannot write.",
     fix=_CONVERT,
+    problem="The weights are FP8 or MXFP4",
 )
 NEW_ROPE_KEYS = Rule(
     "LAY006",
@@ -62,6 +67,7 @@ NEW_ROPE_KEYS = Rule(
     why="The platform's tools use transformers 4, which ignores rope_parameters and silently "
     "takes its defaults. The model then loads, and answers badly.",
     fix=_CONVERT,
+    problem="transformers 4 does not read the config's RoPE settings",
 )
 OTHER_SETTINGS = Rule(
     "LAY007",
@@ -69,6 +75,7 @@ OTHER_SETTINGS = Rule(
     "The side files are as the platform's tools expect them",
     why="Trainers leave use_cache off, and transformers 4.45 misses what newer versions moved.",
     fix=_CONVERT,
+    problem="A side file is not as the platform's tools expect it",
 )
 UNREPAIRED_CONFIG = Rule(
     "LAY008",

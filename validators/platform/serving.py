@@ -26,6 +26,7 @@ NOT_SERVED = Rule(
     why="It may not be deployed yet, or go by another name. Its served length then comes from "
     "its config and the embedded data. A draft is not routable, so it is normally absent.",
     fix="Pass the name that requests use as --serving_name, or the length as --max_seq_len.",
+    problem="The server does not list the target",
 )
 UNLISTED_SIZE = Rule(
     "SRV021",
@@ -35,6 +36,7 @@ UNLISTED_SIZE = Rule(
     "size may have nothing to run on. A listed size with no known build is only a remark.",
     fix="Look for a ModelProfile of this size. If there is one, add the family to a file from "
     "`draftdock metadata export`, and pass that as --server.",
+    problem="The serving metadata does not list the model's size",
 )
 NOT_SPECULATIVE = Rule(
     "SRV022",
@@ -44,6 +46,7 @@ NOT_SPECULATIVE = Rule(
     "spec.features. Without --target_profile, or if the profile's programs are named -sd, this is "
     "a warning; it is a remark if it rests on the embedded data.",
     fix="Choose a profile that has the feature; `draftdock bundle pairs` lists them.",
+    problem="The target's profile does not support speculative decoding",
 )
 NOT_COVERED = Rule(
     "SRV023",
@@ -53,6 +56,7 @@ NOT_COVERED = Rule(
     "longer hold, so a gap is never an error, and only a remark unless both profiles are named.",
     fix="Choose a draft profile with more builds, or limit the pair to the covered tiers with "
     "`experts` in the bundle.",
+    problem="The draft is not compiled for a length or batch size of the target's",
 )
 OTHER_PROFILE = Rule(
     "SRV024",
@@ -61,6 +65,7 @@ OTHER_PROFILE = Rule(
     why="The operator does not compare a checkpoint with its profile's model_arch, so a mix-up "
     "only shows when the model is loaded.",
     fix="Name the profile of this checkpoint's size.",
+    problem="A named profile is for another size",
 )
 OTHER_SERVED = Rule(
     "SRV025",
@@ -69,6 +74,7 @@ OTHER_SERVED = Rule(
     why="The served length is taken from the named model. That of another model can let a draft "
     "with too short a context pass.",
     fix="Pass the target's own name as --serving_name, or the length as --max_seq_len.",
+    problem="The serving name is one of another size",
 )
 
 

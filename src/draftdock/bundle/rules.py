@@ -8,6 +8,7 @@ NO_BUNDLE = Rule(
     "The files hold Kubernetes resources, and a ModelBundle among them",
     why="A file with no bundle in it would otherwise pass without being checked.",
     fix="Give the file with the bundle, or export one: kubectl get modelbundle NAME -o yaml",
+    problem="The files hold no ModelBundle, or something that is no resource",
 )
 BAD_HEADER = Rule(
     "BND005",
@@ -16,6 +17,7 @@ BAD_HEADER = Rule(
     why="kubectl or the API server refuses the resource.",
     fix="Use `apiVersion: sambanova.ai/v1alpha1`, `kind: ModelBundle`, and a name of at most 253 "
     "lower-case letters, digits, dashes and dots.",
+    problem="apiVersion, kind, name or namespace is invalid",
 )
 BAD_VALUE = Rule(
     "BND006",
@@ -23,6 +25,7 @@ BAD_VALUE = Rule(
     "Required keys are present, and values have the right type",
     why='A quoted "false" is text, and an entry without its dash is a mapping, not a list.',
     fix="Correct the value, and check the indentation around it.",
+    problem="A required key is missing, or a value has the wrong type",
 )
 NO_RESOURCES = Rule(
     "BND038",
@@ -31,6 +34,7 @@ NO_RESOURCES = Rule(
     why="With none, no name can be checked. Usually the namespace or the file is the wrong one.",
     fix="Check the namespace, or export: kubectl -n NS get models,modelprofiles -o yaml",
     unchecked=True,
+    problem="The resources hold no Model or ModelProfile",
 )
 CHECKPOINT_UNKNOWN = Rule(
     "BND040",
@@ -40,6 +44,7 @@ CHECKPOINT_UNKNOWN = Rule(
     fix="Say where the address is mounted, as in --mount nfs://filer/export=/mnt/export, or run "
     "draftdock validate-sd on local copies of the two checkpoints.",
     unchecked=True,
+    problem="A pair's source is unknown, or cannot be read from here",
 )
 BUNDLE_MISSING = Rule(
     "BND054",
@@ -48,6 +53,7 @@ BUNDLE_MISSING = Rule(
     why="A bundle has a status only after it is applied.",
     fix="Apply the bundle with kubectl, or check its name and --namespace.",
     unchecked=True,
+    problem="The bundle is not in the namespace",
 )
 NOTHING_TO_EDIT = Rule(
     "BND070",
@@ -56,6 +62,7 @@ NOTHING_TO_EDIT = Rule(
     why="Nothing is edited on a guess.",
     fix="Give a name from modelConfigs, and --bundle if the file has several bundles.",
     unchecked=True,
+    problem="--model names no entry, or several",
 )
 UNSAFE_EDIT = Rule(
     "BND071",
@@ -65,6 +72,7 @@ UNSAFE_EDIT = Rule(
     "the value has an anchor that other entries share, or the YAML is unusual.",
     fix="Give the entry values of its own in place of the shared anchor, or edit it by hand.",
     unchecked=True,
+    problem="The edit would change more than was asked",
 )
 NAME_TAKEN = Rule(
     "BND072",
@@ -73,6 +81,7 @@ NAME_TAKEN = Rule(
     why="Applying a Model under an existing name would replace that Model for every bundle.",
     fix="Choose another name.",
     unchecked=True,
+    problem="The name to register is taken",
 )
 MODEL_INCOMPLETE = Rule(
     "BND073",
@@ -81,6 +90,7 @@ MODEL_INCOMPLETE = Rule(
     why="The platform requires them. They are copied from the Model that is replaced, if "
     "draftdock can see it.",
     fix="Pass --resources or --cluster, or give --arch, --tokenizer_path and --owner.",
+    problem="The registered Model's architecture, tokenizer or owner is unknown",
 )
 RESTORED = Rule(
     "BND075",

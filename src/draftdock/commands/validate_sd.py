@@ -15,7 +15,7 @@ from draftdock.model.reference import open_reference
 from draftdock.serving.families import extra_families
 from draftdock.serving.listing import served_length
 from draftdock.serving.load import load_serving
-from draftdock.storage import Location, Store
+from draftdock.storage import Location, Store, address_of
 from draftdock.system.progress import Progress, no_progress
 from draftdock.validators.checkpoint import check_model
 from draftdock.validators.forward import check_forward
@@ -58,7 +58,7 @@ def validate_sd(
     _check_arguments(engine, max_seq_len)
     paths = (target_checkpoint_path, draft_checkpoint_path)
     # The draft's mount is preferred for the cache.
-    beside = [path.location if isinstance(path, Store) else path for path in reversed(paths)]
+    beside = [address_of(path) for path in reversed(paths)]
     serving = load_serving(server, cache_location, beside=beside, offline=offline, refresh=refresh)
     listed = extra_families(serving.metadata)
     pair = _open(paths, (target_model, draft_model), listed, allow_unchecked)

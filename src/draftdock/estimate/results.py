@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from draftdock.findings.finding import DraftdockError, Finding
 from draftdock.findings.rules import USAGE
-from draftdock.storage import Location
+from draftdock.storage import Location, address_of
 from draftdock.storage.base import Store
 from draftdock.system.files import refuse_inside, write_result
 
@@ -51,7 +51,7 @@ class ResultFiles:
 
 def locations_of(*checkpoints: Location | Store) -> list[Location]:
     """The path or address of each checkpoint, which may be given as an open store."""
-    return [each.location if isinstance(each, Store) else each for each in checkpoints]
+    return [address_of(each) for each in checkpoints]
 
 
 def _real(path: Location) -> str:

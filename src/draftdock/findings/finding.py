@@ -36,7 +36,7 @@ class Rule:
     why: str
     fix: str
     unchecked: bool = False
-    problem: str = ""  # what is wrong when it does not: the heading of an explanation
+    problem: str = ""  # what is wrong when the rule fails: the heading of an explanation
 
     def finding(
         self,

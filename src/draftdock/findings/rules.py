@@ -9,6 +9,7 @@ USAGE = Rule(
     why="Nothing was checked or written, because a flag or a value could not be understood.",
     fix="Run the command with --help to see its flags and an example.",
     unchecked=True,
+    problem="The command line is invalid",
 )
 INTERRUPTED = Rule(
     "RUN002",
@@ -18,6 +19,7 @@ INTERRUPTED = Rule(
     "Nothing is half-published.",
     fix="Run the same command again; convert and upload continue where they stopped.",
     unchecked=True,
+    problem="The run was interrupted",
 )
 EXTRA_MISSING = Rule(
     "RUN003",
@@ -26,6 +28,7 @@ EXTRA_MISSING = Rule(
     why="torch and transformers are large, so only the estimate extra installs them.",
     fix="In a clone, run pip install '.[estimate]'; or use the default image, not the slim one.",
     unchecked=True,
+    problem="An optional package is not installed",
 )
 CANNOT_WRITE = Rule(
     "RUN004",
@@ -34,6 +37,7 @@ CANNOT_WRITE = Rule(
     why="A full disk, a read-only mount or a missing permission kept a result from being stored.",
     fix="Free some space or choose a writable path, then run the same command again.",
     unchecked=True,
+    problem="A result cannot be written",
 )
 INTERNAL = Rule(
     "RUN005",
@@ -42,6 +46,7 @@ INTERNAL = Rule(
     why="An unexpected exception is a bug in draftdock or in a plug-in, and never a pass.",
     fix="Run again with DRAFTDOCK_DEBUG=1 to get the traceback, and report it.",
     unchecked=True,
+    problem="draftdock met an internal fault",
 )
 OUT_OF_MEMORY = Rule(
     "RUN006",
@@ -60,6 +65,7 @@ PATH_MISSING = Rule(
     why="There is nothing at the path, so nothing could be checked.",
     fix="Give a folder, a weights file, hf://ORG/NAME or gs://BUCKET/PATH.",
     unchecked=True,
+    problem="The path does not exist",
 )
 UNREADABLE = Rule(
     "CKP002",
@@ -68,6 +74,7 @@ UNREADABLE = Rule(
     why="A permission or a storage fault hid part of the checkpoint, so it could not be checked.",
     fix="Check the file's permissions and the disk or mount, then run the same command again.",
     unchecked=True,
+    problem="A file cannot be read",
 )
 NOT_A_CHECKPOINT = Rule(
     "CKP003",
@@ -75,6 +82,7 @@ NOT_A_CHECKPOINT = Rule(
     "The folder holds a model's config and weights",
     why="A parent folder, a lone adapter or a folder with no weights cannot be served.",
     fix="Give the folder that holds config.json and the weight files.",
+    problem="The folder lacks a model's config or weights",
 )
 BAD_JSON = Rule(
     "CKP004",
@@ -82,6 +90,7 @@ BAD_JSON = Rule(
     "Side files are valid JSON",
     why="Engines fail on a file that does not parse, and disagree on one with a repeated key.",
     fix="Correct the file, or download it again.",
+    problem="A side file is not valid JSON",
 )
 SHARD_MISSING = Rule(
     "CKP005",
@@ -89,6 +98,7 @@ SHARD_MISSING = Rule(
     "Every shard is present",
     why="Some engines load an incomplete model, fill the gap at random and produce garbage.",
     fix="Download or copy the missing files again.",
+    problem="A shard is missing",
 )
 BAD_DOWNLOAD = Rule(
     "CKP006",
@@ -96,6 +106,7 @@ BAD_DOWNLOAD = Rule(
     "Every file is whole",
     why="Git LFS pointers, error pages, empty and cut-off files are what failed downloads leave.",
     fix="Download the file again (in a Git clone: git lfs pull).",
+    problem="A file is not whole",
 )
 BAD_HEADER = Rule(
     "CKP007",
@@ -103,6 +114,7 @@ BAD_HEADER = Rule(
     "Weight files are well formed",
     why="With repeated names, overlapping offsets or stray bytes, readers disagree on the tensors.",
     fix="Download the file again, or save the model again.",
+    problem="A weight file is malformed",
 )
 BAD_INDEX = Rule(
     "CKP008",
@@ -111,6 +123,7 @@ BAD_INDEX = Rule(
     why="Some engines follow the index and others read every shard. If the two readings differ, "
     "so do the models that they load.",
     fix="Remove the files of the older save, or save the model again into an empty folder.",
+    problem="The index disagrees with the shards",
 )
 UNSAFE = Rule(
     "CKP009",
@@ -119,6 +132,7 @@ UNSAFE = Rule(
     why="Checkpoints are untrusted. A pickle can run code and an index can name any file, so "
     "both are refused without being followed.",
     fix="Get the model as safetensors from a source that you trust.",
+    problem="Something asks to run code or to leave the folder",
 )
 OVER_LIMIT = Rule(
     "CKP010",
@@ -126,6 +140,7 @@ OVER_LIMIT = Rule(
     "Files are within the stated limits",
     why="Sizes far beyond any real checkpoint's would exhaust memory or time.",
     fix="Check that the file is what its name says, and download it again.",
+    problem="A file is past a stated limit",
 )
 DANGLING_LINK = Rule(
     "CKP011",
@@ -135,6 +150,7 @@ DANGLING_LINK = Rule(
     "snapshot is mounted or copied.",
     fix="Mount or copy the folder that holds the links' targets too.",
     unchecked=True,
+    problem="A link leads nowhere",
 )
 UNSUPPORTED_FORMAT = Rule(
     "CKP012",
@@ -143,6 +159,7 @@ UNSUPPORTED_FORMAT = Rule(
     why="The platform serves bfloat16 weights of a whole model. Integer quantisation has lost "
     "them, and speculative heads are not models.",
     fix="Use the original bf16, fp16 or fp32 checkpoint.",
+    problem="The weights are not a whole model in a supported format",
 )
 OTHER_WEIGHTS = Rule(
     "CKP013",
@@ -150,6 +167,7 @@ OTHER_WEIGHTS = Rule(
     "Only one set of weights is present",
     why="Where a folder holds the weights in several formats, the standard safetensors are used.",
     fix="To use another set, give the path of its file or folder.",
+    problem="Several sets of weights are present",
 )
 BAD_CONFIG = Rule(
     "CKP014",
@@ -158,6 +176,7 @@ BAD_CONFIG = Rule(
     why="A size that is not a positive whole number, or two spellings of a key that disagree, "
     "make engines fail or read different models.",
     fix="Correct config.json, or pass a correct one to convert with --config_path.",
+    problem="A config value is unusable",
 )
 BAD_MANIFEST = Rule(
     "CKP015",
@@ -166,4 +185,5 @@ BAD_MANIFEST = Rule(
     why="Without it the checksums and the record of changes are lost. With --deep this is an "
     "error.",
     fix="Copy draftdock-manifest.json again, or convert again.",
+    problem="The manifest cannot be read",
 )

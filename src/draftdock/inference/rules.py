@@ -9,6 +9,7 @@ CANNOT_RUN = Rule(
     why="Models run on transformers' own code, never on code that a checkpoint brings.",
     fix="Use a newer transformers, or an unquantised checkpoint of an architecture that it knows.",
     unchecked=True,
+    problem="transformers cannot run the model as it is stored",
 )
 WEIGHTS_DO_NOT_FIT = Rule(
     "EST007",
@@ -17,6 +18,7 @@ WEIGHTS_DO_NOT_FIT = Rule(
     why="transformers fills a missing tensor at random and skips an unknown one. The rate would "
     "then be that of another model.",
     fix="Download or save the checkpoint again, with the config that belongs to it.",
+    problem="A weight of the model is not in the checkpoint",
 )
 NO_MEMORY = Rule(
     "EST008",
@@ -26,4 +28,5 @@ NO_MEMORY = Rule(
     fix="Lower --batch_size, or use a larger machine. A target need not run here: give recorded "
     "answers, or --endpoint and --serving_name.",
     unchecked=True,
+    problem="A model does not fit in memory",
 )

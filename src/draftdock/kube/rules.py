@@ -9,6 +9,7 @@ BAD_DOCUMENT = Rule(
     why="kubectl refuses a file that does not parse, and of a repeated key one value is lost. "
     "Files beyond any real size, depth or alias expansion are refused too.",
     fix="Correct the line, and check its indentation.",
+    problem="A resource file is not valid YAML or JSON",
 )
 NO_CREDENTIALS = Rule(
     "BND050",
@@ -17,6 +18,7 @@ NO_CREDENTIALS = Rule(
     why="draftdock reads the cluster as kubectl would, and never asks for a password.",
     fix="Check that `kubectl get modelbundles` works, or pass --kubeconfig and --context.",
     unchecked=True,
+    problem="There is no usable kubeconfig or credential",
 )
 UNREACHABLE = Rule(
     "BND051",
@@ -25,6 +27,7 @@ UNREACHABLE = Rule(
     why="Without an answer from its API server, nothing about the cluster is known.",
     fix="Check the network or VPN, and the server's address in the kubeconfig.",
     unchecked=True,
+    problem="The cluster does not answer",
 )
 DENIED = Rule(
     "BND052",
@@ -33,6 +36,7 @@ DENIED = Rule(
     why="draftdock needs get and list on the sambanova.ai resources of the namespace, no more.",
     fix="Check the namespace, or ask the cluster's administrator for get and list on them.",
     unchecked=True,
+    problem="You may not read the resources",
 )
 CRD_MISSING = Rule(
     "BND053",
@@ -42,6 +46,7 @@ CRD_MISSING = Rule(
     "before ModelBundles.",
     fix="Choose the right cluster with --context. `kubectl api-resources` lists its kinds.",
     unchecked=True,
+    problem="The cluster does not know SambaStack's resource kinds",
 )
 CONFLICT = Rule(
     "BND055",

@@ -10,6 +10,7 @@ UNREACHABLE = Rule(
     "retries. Embedded data is never used in its place without being asked for.",
     fix="Check the address, the network and HTTPS_PROXY, then run the same command again.",
     unchecked=True,
+    problem="The server does not answer",
 )
 KEY_REFUSED = Rule(
     "SRV002",
@@ -19,6 +20,7 @@ KEY_REFUSED = Rule(
     fix="Set SAMBANOVA_API_KEY to a key of this instance. With docker run, pass it on with "
     "-e SAMBANOVA_API_KEY.",
     unchecked=True,
+    problem="The server refuses the API key",
 )
 BAD_REPLY = Rule(
     "SRV003",
@@ -28,6 +30,7 @@ BAD_REPLY = Rule(
     "reply says nothing about what is served.",
     fix="Give the base URL of the instance's API, not of its web console or a sign-in gateway.",
     unchecked=True,
+    problem="The reply is not what the API defines",
 )
 UNTRUSTED = Rule(
     "SRV004",
@@ -37,6 +40,7 @@ UNTRUSTED = Rule(
     fix="For a private CA, set SSL_CERT_FILE to its PEM file. With docker run, mount the file "
     "and pass -e SSL_CERT_FILE=PATH.",
     unchecked=True,
+    problem="The server's certificate is not trusted",
 )
 REJECTED = Rule(
     "SRV005",
@@ -45,6 +49,7 @@ REJECTED = Rule(
     why="It answered with an error that a retry would not change, such as 400 or 404.",
     fix="Check that the address is the base URL of the instance's API, and the model's name.",
     unchecked=True,
+    problem="The server refuses the request",
 )
 BAD_SETTING = Rule(
     "SRV006",
@@ -53,6 +58,7 @@ BAD_SETTING = Rule(
     why="No request was made, because one of them is malformed or would expose a secret.",
     fix="Write the address as https://HOST[:PORT], and put the key in SAMBANOVA_API_KEY.",
     unchecked=True,
+    problem="The address, key or a connection setting is unusable",
 )
 BROKEN_STREAM = Rule(
     "SRV007",
@@ -63,4 +69,5 @@ BROKEN_STREAM = Rule(
     fix="Run the same command again. If it repeats, read the deployment's logs, and check the "
     "time-outs of any gateway in front of it.",
     unchecked=True,
+    problem="A streamed reply broke off",
 )

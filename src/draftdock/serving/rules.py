@@ -11,6 +11,7 @@ BAD_METADATA = Rule(
     fix="Give --server embedded, an instance's URL, a file from `draftdock metadata export`, a "
     "saved /v1/models reply, or what `kubectl get modelprofiles,models -o json` prints.",
     unchecked=True,
+    problem="The serving metadata cannot be read",
 )
 NOT_CACHED = Rule(
     "SRV011",
@@ -20,6 +21,7 @@ NOT_CACHED = Rule(
     fix="Run once without --offline, with the same key and --cache_location; or pass a file from "
     "`draftdock metadata export` as --server.",
     unchecked=True,
+    problem="With --offline, the cache lacks the server's metadata",
 )
 STALE = Rule(
     "SRV012",
@@ -28,6 +30,7 @@ STALE = Rule(
     why="An expired cache entry was used, because the server was down or --offline was given. "
     "What is served may have changed since.",
     fix="Run again when the server can be reached; --offline never asks it.",
+    problem="The server's metadata may be out of date",
 )
 CACHE_UNWRITABLE = Rule(
     "SRV013",
@@ -37,6 +40,7 @@ CACHE_UNWRITABLE = Rule(
     "cannot fall back on it.",
     fix="Give a writable folder outside the checkpoints as --cache_location; in a container, one "
     "on a mounted volume.",
+    problem="The cache cannot be written",
 )
 UNKNOWN_PROFILE = Rule(
     "SRV014",
@@ -46,6 +50,7 @@ UNKNOWN_PROFILE = Rule(
     fix="Save `kubectl -n NAMESPACE get modelprofiles,models -o json` to a file, and pass that as "
     "--server.",
     unchecked=True,
+    problem="A named profile is not in the serving metadata",
 )
 PROBE_NOT_SERVED = Rule(
     "SRV030",
@@ -55,4 +60,5 @@ PROBE_NOT_SERVED = Rule(
     "routable, so only its target takes requests.",
     fix="Use one of the served names. A new model is served once `draftdock bundle status` says "
     "valid and the pods of its deployment are ready.",
+    problem="The serving name is not served",
 )

@@ -7,9 +7,14 @@ from draftdock.findings.rules import PATH_MISSING
 from draftdock.storage.base import Store
 from draftdock.storage.local import open_local
 
-__all__ = ["Location", "Store", "is_remote", "looks_like_address", "open_store"]
+__all__ = ["Location", "Store", "address_of", "is_remote", "looks_like_address", "open_store"]
 
 Location = str | os.PathLike[str]
+
+
+def address_of(location: Location | Store) -> str:
+    """A path or address as text, also where the store is already open."""
+    return location.location if isinstance(location, Store) else os.fspath(location)
 
 
 def is_remote(location: Location) -> bool:

@@ -9,6 +9,7 @@ BAD_ADDRESS = Rule(
     why="The address names no repository or bucket, so no request was made.",
     fix="Write hf://ORG/NAME[@REVISION][/PATH] or gs://BUCKET/PATH.",
     unchecked=True,
+    problem="The remote address is malformed",
 )
 UNREACHABLE = Rule(
     "CKP061",
@@ -17,6 +18,7 @@ UNREACHABLE = Rule(
     why="The network or the service kept failing, after several tries.",
     fix="Check the network and HTTPS_PROXY, then run the same command again.",
     unchecked=True,
+    problem="The hub or the storage service does not answer",
 )
 NO_REPOSITORY = Rule(
     "CKP062",
@@ -26,6 +28,7 @@ NO_REPOSITORY = Rule(
     "token cannot see.",
     fix="Check the spelling. For a private repository, set HF_TOKEN to a token that can read it.",
     unchecked=True,
+    problem="The hub repository was not found",
 )
 NO_REVISION = Rule(
     "CKP063",
@@ -34,6 +37,7 @@ NO_REVISION = Rule(
     why="The repository has no branch, tag or commit of that name.",
     fix="Correct the name after the @, or leave it out to read the main branch.",
     unchecked=True,
+    problem="The hub revision was not found",
 )
 GATED = Rule(
     "CKP064",
@@ -42,6 +46,7 @@ GATED = Rule(
     why="The owner releases the files only to accounts that have accepted its terms.",
     fix="Request access on the repository's page, and set HF_TOKEN to that account's token.",
     unchecked=True,
+    problem="The repository is gated",
 )
 NO_BUCKET = Rule(
     "CKP065",
@@ -50,6 +55,7 @@ NO_BUCKET = Rule(
     why="GCS knows no bucket of that name. draftdock never creates one.",
     fix="Check the bucket's name.",
     unchecked=True,
+    problem="The bucket was not found",
 )
 NO_PREFIX = Rule(
     "CKP066",
@@ -58,6 +64,7 @@ NO_PREFIX = Rule(
     why="The bucket or repository exists, and holds nothing at that path.",
     fix="Check the path; upper and lower case differ.",
     unchecked=True,
+    problem="The path is not in the bucket or repository",
 )
 DENIED = Rule(
     "CKP067",
@@ -67,6 +74,7 @@ DENIED = Rule(
     fix="On GCS, reading takes roles/storage.objectViewer on the bucket, and uploading "
     "roles/storage.objectUser.",
     unchecked=True,
+    problem="The credentials do not permit the request",
 )
 NO_CREDENTIALS = Rule(
     "CKP068",
@@ -76,6 +84,7 @@ NO_CREDENTIALS = Rule(
     fix="Run gcloud auth application-default login, or set GOOGLE_APPLICATION_CREDENTIALS to a "
     "key file. In a container, mount that file and pass the variable with -e.",
     unchecked=True,
+    problem="Credentials are missing or invalid",
 )
 BAD_REPLY = Rule(
     "CKP069",
@@ -85,6 +94,7 @@ BAD_REPLY = Rule(
     "and one with the whole file could be hundreds of gigabytes.",
     fix="Bypass the proxy or mirror, or download the checkpoint and give its folder.",
     unchecked=True,
+    problem="The server sent something other than was asked for",
 )
 REPLACED = Rule(
     "CKP070",
@@ -93,6 +103,7 @@ REPLACED = Rule(
     why="Every read is pinned to the version first listed, so that two versions are never mixed.",
     fix="Wait until nothing writes to the checkpoint, then run the same command again.",
     unchecked=True,
+    problem="A remote file changed while it was read",
 )
 REQUESTER_PAYS = Rule(
     "CKP120",

@@ -181,7 +181,7 @@ def test_tables_as_spreadsheets_save_them(tmp_path, name, content):
         ("p.json", b'["a",]', "not valid JSON", 1),
         ("p.json", b'["a"', "not valid JSON", 1),
         ("p.json", b'["a"]\n["b"]', "follows", 1),
-        ("p.jsonl.gz", gzip.compress(b'"a"\n' * 99)[:-9], "cut", None),
+        ("p.jsonl.gz", gzip.compress(b'"a"\n' * 99, mtime=0)[:-9], "cut", None),
         ("p.parquet", b"PAR1" + bytes(40), "damaged", None),
         ("p.xlsx", b"PK\3\4abc", "not text", None),
     ],
