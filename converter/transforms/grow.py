@@ -155,8 +155,8 @@ def _inexact(rescaled: list[tuple[Recipe, float]], inputs: Inputs) -> Iterator[F
     message = f"A greater hidden size rescales {count(len(rescaled), 'tensor')}, whose weights are "
     message += f"rounded again: by up to {error:.2%} (root mean square) in those sampled"
     output = str(inputs.output_path)
-    words = ["compare", address_of(inputs.checkpoint_path), address_of(output)]
-    words += ["--adapter_path", inputs.adapter_path] if inputs.adapter_path else []
+    words = ["compare", address_of(inputs.checkpoint_path), output]
+    words += ["--adapter_path", address_of(inputs.adapter_path)] if inputs.adapter_path else []
     yield rules.FIT_INEXACT.finding(output, message, hint=command(*words), rounding_error=error)
 
 

@@ -39,7 +39,7 @@ COMMANDS = {
     ),
     "bundle": ("Lint, edit and watch a ModelBundle.", "bundle lint bundle.yaml"),
     "probe": (
-        "Send one request to a deployed model, and time it.",
+        "Time a deployed model, and measure its speed-up.",
         "probe --server https://stack.example.com --serving_name my-target",
     ),
     "metadata": ("Show or export the serving metadata.", "metadata show"),

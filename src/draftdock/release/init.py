@@ -111,7 +111,7 @@ def init_release(
     needed = {
         "target.source": not target_checkpoint_path,
         "draft.source": not draft_checkpoint_path,
-        "destination.uri": (bundle or namespace) and not uri,
+        "destination.uri": (bundle or namespace) and not is_remote(uri or ""),
         "the share's folder under [mounts]": share,
         "bundle.file": namespace and not bundle,
         "endpoint.url": serving_name and not endpoint,
