@@ -176,8 +176,10 @@ def test_the_output_takes_the_references_shapes(distill, pair, tmp_path):
     config["intermediate_size"] += 16
     (tmp_path / "reference").mkdir()
     (tmp_path / "reference/config.json").write_text(json.dumps(config))
-    target = shutil.copytree(pair[0], tmp_path / "target")
-    result = distill(target=target, reference=tmp_path / "reference/config.json")
+    # The tiny pair is of one size, so the fitted draft is the larger.
+    flags = {"reference": tmp_path / "reference/config.json"}
+    assert distill(**flags).codes("error") == {"ARC020"}
+    result = distill(**flags, ignore="ARC020")
     assert result.exit_code == 0, result.out
     written = json.loads((tmp_path / "out/config.json").read_text())
     assert written["intermediate_size"] == config["intermediate_size"]

@@ -9,6 +9,7 @@ from draftdock.model.loading import open_model
 from tests.support.checkpoints import edit_json, llama3, make_checkpoint
 from tests.support.speculation import PROMPTS, Reference, make_model, write_prompts
 
+ECHO = "{{ messages[-1].content }}"
 TURNS = [
     {"role": "system", "content": "Be brief."},
     {"role": "user", "content": "the draft"},
@@ -142,8 +143,8 @@ def test_prompts_that_fill_the_drafts_context_or_have_no_answer_are_reported(est
     ("template", "words"),
     [
         (None, "no default chat template"),
-        ("{{ raise_exception('no whys') if messages[-1].content == 'Why?' }}a", "no whys"),
-        ("{{ 'x' * 10**10 if messages[-1].content == 'Why?' }}a", "memory"),
+        ("{{ raise_exception('no whys') if messages[-1].content == 'Why?' }}" + ECHO, "no whys"),
+        ("{{ 'x' * 10**10 if messages[-1].content == 'Why?' }}" + ECHO, "memory"),
     ],
 )
 def test_a_template_that_fails_on_a_users_prompt_is_bounded_and_names_the_line(

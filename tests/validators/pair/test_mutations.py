@@ -199,9 +199,9 @@ HARMFUL = {
         "TOK007", "error", "", expression(GPT2_SPLIT.replace(r"\p{L}+", r"\p{L}{1,40}"))
     ),
     "BOS and stop reversed": Harm("TOK010", "error", "", reverse_bos_and_stop),
-    "stop id made a marker": Harm("TOK010", "error", "sl", stop_id_as_marker),
+    "stop id made a marker": Harm("TOK010", "error", "s", stop_id_as_marker),
     "markers exchanged": Harm(
-        "TOK011", "error", "sl", lambda d: d.exchange("<|im_start|>", "<|im_end|>")
+        "TOK011", "error", "s", lambda d: d.exchange("<|im_start|>", "<|im_end|>")
     ),
     "spare specials exchanged": Harm(
         "TOK011", "error", "sl", lambda d: d.exchange("<filename>", "<gh_stars>")

@@ -1,5 +1,4 @@
-import json
-from urllib.parse import unquote, urlsplit
+import mmap
 
 from tests.support.checkpoints import llama3, make_checkpoint
 
@@ -7,33 +6,11 @@ pytest_plugins = ["tests.support.gcs"]
 
 
 def hold_sparse(gcs, folder):
-    """Put a folder in the bucket. The emulator keeps objects in memory, so it gets a stub of each
-    shard, and the listing and the reads are answered with the true file's size and bytes."""
-    shards = {f"stock/{file.name}": file for file in folder.glob("*.safetensors")}
-    for file in folder.iterdir():
-        gcs.put(f"stock/{file.name}", b"." if file in shards.values() else file.read_bytes())
-    emulator = gcs.direct
-
-    def direct(method, path, body=None, headers=None):
-        file = shards.get(unquote(urlsplit(path).path.partition("/o/")[2]))
-        if file and "alt=media" in path:
-            first, last = map(int, headers["Range"].removeprefix("bytes=").split("-"))
-            assert last - first < 1 << 24, "this read is no header's"
-            with open(file, "rb") as stream:
-                stream.seek(first)
-                data = stream.read(last - first + 1)
-            span = f"bytes {first}-{last}/{file.stat().st_size}"
-            return 206, {"Content-Range": span, "Content-Length": len(data)}, data
-        status, headers, body = emulator(method, path, body, headers)
-        if urlsplit(path).path.endswith("/o") and method == "GET":
-            listing = json.loads(body)
-            for item in listing["items"]:
-                if item["name"] in shards:
-                    item["size"] = str(shards[item["name"]].stat().st_size)
-            body = json.dumps(listing).encode()
-        return status, headers, body
-
-    gcs.direct = direct
+    """Put a folder in the bucket as mappings, so that only what is asked for is read."""
+    for path in folder.iterdir():
+        with open(path, "rb") as file:
+            mapped = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
+        gcs.store(f"stock/{path.name}", [mapped], crc=0)
     return "gs://models/stock"
 
 
