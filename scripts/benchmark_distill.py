@@ -16,11 +16,10 @@ import tempfile
 import time
 from pathlib import Path
 
-from huggingface_hub import snapshot_download
-
 from draftdock import estimate_speedup
 from scripts.compare_assisted_generation import compare
 from scripts.household_prompts import household_prompts
+from tests.support.downloads import download
 
 MODELS = ("HuggingFaceTB/SmolLM2-360M-Instruct", "HuggingFaceTB/SmolLM2-135M")
 ASSISTED_PROMPTS = 4
@@ -55,8 +54,7 @@ def main() -> None:
     parser.add_argument("--cache", type=Path)
     parser.add_argument("flags", nargs="*")
     arguments = parser.parse_args()
-    patterns = ["*.json", "model.safetensors"]
-    target, draft = (Path(snapshot_download(name, allow_patterns=patterns)) for name in MODELS)
+    target, draft = map(download, MODELS)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         cache, output = arguments.cache or folder / "cache", folder / "distilled"

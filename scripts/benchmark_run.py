@@ -11,11 +11,11 @@ import tempfile
 from pathlib import Path
 
 import torch
-from huggingface_hub import snapshot_download
 from safetensors.torch import save_file
 
 from scripts.measuring import interleaved, measure
 from tests.support import checkpoints
+from tests.support.downloads import download
 
 # Random weights predict nothing.
 RUN = [sys.executable, "-m", "draftdock", "inspect", "--run", "--ignore", "FWD001"]
@@ -37,7 +37,7 @@ TRANSFORMERS = [sys.executable, "-c", _TRANSFORMERS]
 
 
 def time_ratio(model: str, runs: int) -> None:
-    folder = snapshot_download(model, allow_patterns=["*.json", "*.safetensors"])
+    folder = download(model)
     samples = interleaved({"--run": [*RUN, folder], "transformers": [*TRANSFORMERS, folder]}, runs)
     for label, sample in samples.items():
         print(f"{label}: {sample.seconds:.1f} s, {sample.peak_mib:,.0f} MiB")

@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from draftdock.estimate.run import estimate_speedup
 from draftdock.inference.workload.read import read_workload
+from tests.support.downloads import download
 
 TOLERANCE = 0.05
 PROMPTS = (
@@ -89,11 +90,7 @@ def assisted_tokens_per_pass(
 
 
 def folder(name: str) -> Path:
-    from huggingface_hub import snapshot_download
-
-    if Path(name).is_dir():
-        return Path(name)
-    return Path(snapshot_download(name, allow_patterns=["*.json", "model*.safetensors"]))
+    return Path(name) if Path(name).is_dir() else download(name)
 
 
 def main() -> int:

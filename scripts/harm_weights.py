@@ -14,12 +14,12 @@ import tempfile
 from pathlib import Path
 
 import torch
-from huggingface_hub import snapshot_download
 from safetensors.torch import save_file
 
 from draftdock.storage import open_store
 from draftdock.validators.forward import check_conversion
 from tests.support.checkpoints import load_tensors
+from tests.support.downloads import download
 from tests.support.harm import EMBEDDING, HEAD, Harm, harms
 
 
@@ -44,7 +44,7 @@ def main() -> None:
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M")
     parser.add_argument("--only", default="", help="only the changes whose name has this word")
     options = parser.parse_args()
-    source = Path(snapshot_download(options.model, allow_patterns=["*.json", "*.safetensors"]))
+    source = download(options.model)
     changes = harms(json.loads((source / "config.json").read_bytes()))
     sound = measure(source, Harm("", "", lambda tensors, config: None))
     sound_bits = min(sound.data["adjusted_bits_per_byte"].values())

@@ -10,8 +10,9 @@ from pathlib import Path
 
 from draftdock import estimate_speedup, probe, render_report
 from scripts.compare_assisted_generation import PROMPTS
+from tests.support.downloads import download
 from tests.support.gguf import llama_server, write_smollm2_pair
-from tests.support.speculation import SMOL_DRAFT, SMOL_TARGET, download
+from tests.support.speculation import SMOL_DRAFT, SMOL_TARGET
 
 
 def main() -> None:
@@ -38,7 +39,7 @@ def main() -> None:
                 **workload,
             )
         print(render_report(measured, "text"), flush=True)
-        pair = download(SMOL_TARGET), download(SMOL_DRAFT)
+        pair = download(SMOL_TARGET)(SMOL_DRAFT)
         predicted = estimate_speedup(*pair, dtype="float32", **workload).data["drafts"][0]
     shown = ("acceptance_rate", "tokens_per_step", "cost_ratio", "speedup")
     print("estimate:", json.dumps({key: predicted[key] for key in shown}))

@@ -5,8 +5,9 @@ import pytest
 from draftdock.estimate.run import estimate_speedup
 from scripts.compare_assisted_generation import PROMPTS, TOLERANCE, assisted_tokens_per_pass
 from tests.support.checkpoints import config, make_checkpoint
+from tests.support.downloads import download
 from tests.support.http import Server
-from tests.support.speculation import SMOL_DRAFT, SMOL_TARGET, Reference, download, without_weights
+from tests.support.speculation import SMOL_DRAFT, SMOL_TARGET, Reference, without_weights
 
 pytestmark = pytest.mark.system
 TOKENS = 64
@@ -14,7 +15,7 @@ TOKENS = 64
 
 @pytest.fixture(scope="module")
 def folders():
-    return download(SMOL_TARGET), download(SMOL_DRAFT)
+    return download(SMOL_TARGET)(SMOL_DRAFT)
 
 
 @pytest.fixture(scope="module")

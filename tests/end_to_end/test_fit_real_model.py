@@ -8,7 +8,7 @@ import torch
 from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast
 
 from tests.support.checkpoints import read_json, write_json
-from tests.support.speculation import download
+from tests.support.downloads import download
 
 pytestmark = pytest.mark.system
 

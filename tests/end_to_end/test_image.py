@@ -26,6 +26,7 @@ from tests.support.checkpoints import (
     load_tensors,
     make_checkpoint,
 )
+from tests.support.downloads import download
 from tests.support.images import choose_builder
 from tests.support.loopback import serving
 
@@ -144,14 +145,9 @@ def test_the_build_fails_on_a_cuda_torch(builder, tmp_path):
 
 
 def test_the_smollm2_pair_converts_and_passes_and_a_broken_one_fails(run, work):
-    from huggingface_hub import snapshot_download
-
     for role, name in (("draft", "SmolLM2-135M"), ("target", "SmolLM2-360M-Instruct")):
-        patterns = ["*.json", "*.txt", "model.safetensors"]
         shutil.rmtree(work / role)
-        shutil.copytree(
-            snapshot_download(f"HuggingFaceTB/{name}", allow_patterns=patterns), work / name
-        )
+        shutil.copytree(download(f"HuggingFaceTB/{name}"), work / name)
         run("default", "convert", "--checkpoint_path", name, "--output_path", f"/work/{role}")
     assert "PASS" in run("default", "validate-sd", *PAIR)
     assert "PASS" in run("slim", "validate-sd", *PAIR, options=LOCKED_DOWN)

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from tests.support.checkpoints import config, make_checkpoint
+from tests.support.downloads import download
 from tests.support.models import load, logits
 from tests.support.project import ROOT, fresh_clone, run, without_draftdock
 
@@ -50,8 +51,6 @@ def test_each_form_installs_and_runs_outside_the_checkout(tmp_path, clone, form)
 
 def test_the_readme_s_commands_run_and_print_what_it_shows(tmp_path):
     """All but the test command, which .ci/run calls, and docker's, which test_image.py runs."""
-    from huggingface_hub import snapshot_download
-
     readme, clone = (ROOT / "README.md").read_text(), fresh_clone(tmp_path / "clone")
     blocks = re.findall(r"```sh\n(.*?)```", readme, re.S)
     lines = [line for block in blocks if "docker" not in block for line in block.splitlines()]
@@ -64,7 +63,5 @@ def test_the_readme_s_commands_run_and_print_what_it_shows(tmp_path):
     assert "The stop tokens differ" in shown
 
     for folder, name in (("draft", "SmolLM2-135M"), ("target", "SmolLM2-360M-Instruct")):
-        source = snapshot_download(
-            f"HuggingFaceTB/{name}", allow_patterns=["*.json", "*.safetensors"]
-        )
+        source = download(f"HuggingFaceTB/{name}")
         assert torch.equal(logits(load(clone / "demo" / folder)), logits(load(source)))

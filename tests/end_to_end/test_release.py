@@ -8,11 +8,11 @@ import time
 
 import httpx
 import pytest
-from huggingface_hub import snapshot_download
 
 from draftdock.kube.cluster import Cluster, connect
 from tests.support.bundles import BUNDLE, EXAMPLES, RESOURCES
 from tests.support.checkpoints import config, load_tensors, make_checkpoint, save_tensors
+from tests.support.downloads import download
 from tests.support.gcs import BUCKET
 from tests.support.gcs_emulator import running_emulator
 from tests.support.http import Reply, Server, events, model_list
@@ -99,9 +99,8 @@ def platform(tmp_path_factory, monkeypatch):
 
 def test_from_init_to_an_applied_bundle_and_back(platform, stored, cli_json, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    files = ["*.json", "*.safetensors"]
-    shutil.copytree(snapshot_download("HuggingFaceTB/SmolLM2-135M", allow_patterns=files), "draft")
-    target = snapshot_download("HuggingFaceTB/SmolLM2-360M-Instruct", allow_patterns=files)
+    shutil.copytree(download("HuggingFaceTB/SmolLM2-135M"), "draft")
+    target = download("HuggingFaceTB/SmolLM2-360M-Instruct")
     assert (
         cli_json("convert", "--checkpoint_path", target, "--output_path", "target").exit_code == 0
     )

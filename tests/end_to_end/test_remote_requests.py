@@ -9,7 +9,8 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from tests.support.checkpoints import edit_json
-from tests.support.speculation import SMOL_DRAFT, download
+from tests.support.downloads import download
+from tests.support.speculation import SMOL_DRAFT
 
 pytestmark = pytest.mark.system
 pytest_plugins = ["tests.support.hub"]

@@ -3,14 +3,13 @@ import resource
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import peft
 import pytest
 import torch
-from huggingface_hub import snapshot_download
 
 from tests.support.checkpoints import config, edit_json, load_tensors, make_checkpoint, save_tensors
+from tests.support.downloads import download
 from tests.support.harm import harms
 from tests.support.models import load
 
@@ -20,8 +19,7 @@ CAP = 1536 << 20
 
 @pytest.fixture(scope="module")
 def smol():
-    patterns = ["*.json", "*.safetensors"]
-    return Path(snapshot_download("HuggingFaceTB/SmolLM2-135M", allow_patterns=patterns))
+    return download("HuggingFaceTB/SmolLM2-135M")
 
 
 def forward_findings(result):

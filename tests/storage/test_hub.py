@@ -94,10 +94,18 @@ def test_each_wrong_address_has_its_message(folder, address, code, words):
 
 
 def test_a_mirrors_bare_404_is_told_apart(hub, folder):
-    hub.faults = [404, 404]
-    assert refusal().code == "CKP062"
     hub.faults = [404]
-    assert refusal().code == "CKP063"
+    assert refusal().code == "CKP062"
+    hub.faults = [404, 404]
+    assert refusal(f"{ADDRESS}@main").code == "CKP062"
+    hub.faults = [404]
+    assert refusal(f"{ADDRESS}@main").code == "CKP063"
+
+
+@pytest.mark.parametrize("pages", [0, 1])
+def test_a_lost_listing_is_not_an_empty_or_shorter_folder(hub, folder, pages):
+    hub.page_size, hub.faults = 1, [None, *[None] * pages, 404]
+    assert "does not list the files" in refusal().message
 
 
 @pytest.mark.parametrize(("kind", "code"), [("gated", "CKP064"), ("private", "CKP062")])

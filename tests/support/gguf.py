@@ -17,6 +17,7 @@ import httpx
 import numpy as np
 
 from tests.support.checkpoints import load_tensors, read_json
+from tests.support.downloads import download
 
 SMOLLM2_PAIR = ("HuggingFaceTB/SmolLM2-360M-Instruct", "HuggingFaceTB/SmolLM2-135M")
 
@@ -73,13 +74,10 @@ def _add_tokenizer(writer, folder, rows, pre_tokenizer):
 
 def write_smollm2_pair(folder):
     """The paths of the real target and draft in Q8_0, 530 MB together."""
-    from huggingface_hub import hf_hub_download
-
-    files = ("config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors")
-    paths = []
-    for repository, name in zip(SMOLLM2_PAIR, ("target.gguf", "draft.gguf"), strict=True):
-        fetched = [hf_hub_download(repository, file) for file in files]
-        paths.append(write_gguf(Path(fetched[0]).parent, Path(folder, name), q8=True))
+    paths = [
+        write_gguf(download(repository), Path(folder, name), q8=True)
+        for repository, name in zip(SMOLLM2_PAIR, ("target.gguf", "draft.gguf"), strict=True)
+    ]
     return tuple(paths)
 
 

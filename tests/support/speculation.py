@@ -51,12 +51,6 @@ def write_prompts(path, records):
     return path
 
 
-def download(name):
-    from huggingface_hub import snapshot_download
-
-    return snapshot_download(name, allow_patterns=["*.json", "model.safetensors"])
-
-
 class Reference:
     def __init__(self, folder):
         import torch

@@ -154,10 +154,15 @@ class HubStore(remote.RemoteStore):
         files: dict[str, FileInfo] = {}
         folders: list[str] = []
         page: str | None = f"/tree/{self._escaped(subfolder)}"
-        for _ in range(_MOST_PAGES):
+        for number in range(_MOST_PAGES):
             if page is None:
                 return Listing(dict(sorted(files.items())), tuple(sorted(folders)))
             entries, page = self._repository.ask(page, remote.PAUSES)
+            # Only a subfolder can be absent. Anything else would be taken for missing files.
+            if entries is None and (number or not (subfolder or self._folder)):
+                message = f"{self._repository.host} does not list the files of commit {self.commit}"
+                hint = "Try again, name another revision, or give a downloaded folder."
+                raise rules.BAD_REPLY.error(self.location, message, hint=hint)
             try:
                 for entry in entries or ():
                     name = entry["path"].rpartition("/")[2]
@@ -215,14 +220,15 @@ def _resolve(repository: _Repository, parts: list[str], *, named: bool) -> tuple
     parts = parts if named else ["main", *parts]
     for end in range(1, len(parts) + 1 if named else 2):
         revision = escape(unquote("/".join(parts[:end])), safe="")
-        answer, _ = repository.ask(f"/revision/{revision}", remote.FIRST_PAUSES)
+        # As in huggingface_hub's model_info, the repository itself stands for its main branch.
+        answer, _ = repository.ask(f"/revision/{revision}" if named else "", remote.FIRST_PAUSES)
         if answer is not None:
             commit = answer.get("sha") if isinstance(answer, dict) else None
             if not isinstance(commit, str) or not re.fullmatch(r"[0-9a-f]{40,64}", commit):
                 raise repository.not_a_hub()
             return commit, parts[end:]
     # Mirrors send a bare 404 for both, so ask which it was.
-    if repository.ask("", remote.FIRST_PAUSES)[0] is None:
+    if not named or repository.ask("", remote.FIRST_PAUSES)[0] is None:
         raise repository.missing()
     message = f"The repository {repository.name} has no revision {quote(parts[0])}"
     raise rules.NO_REVISION.error(repository.subject, message)
