@@ -1,10 +1,11 @@
 """`convert`: read headers, check, plan, stream, publish."""
 
+import contextlib
 import os
 from collections.abc import Callable
 from dataclasses import replace
 
-from draftdock.converter.gates import Gates, Refused
+from draftdock.converter.gates import FaultySource, Gates, Refused, postponed_findings
 from draftdock.converter.inputs import Inputs
 from draftdock.converter.output.execution import execute, open_output
 from draftdock.converter.output.job import ConversionJob
@@ -21,6 +22,7 @@ from draftdock.serving.load import Serving, load_serving
 from draftdock.storage import Location, Store, address_of
 from draftdock.system.parallel import default_workers
 from draftdock.system.progress import Progress, no_progress
+from draftdock.tokenizer.tables import postponing_merge_checks
 from draftdock.validators.platform.serving import check_listed
 
 DEFAULT_SHARD_SIZE = 5_000_000_000
@@ -66,25 +68,31 @@ def convert(
     inputs = Inputs(checkpoint_path, shown, model, *locations, *switches)
     serving = _load_serving(inputs, server, cache_location, dry_run)
 
-    source = prepare_source(inputs, serving)
+    # The merges are checked while the weights move, unless a transform has to rely on them.
+    later: list[Callable[[], None]] = []
+    plain = not (adapter_path or tokenizer_path or align_to)
+    with postponing_merge_checks(later) if plain else contextlib.nullcontext():
+        source = prepare_source(inputs, serving)
     if not isinstance(source, Source):
-        return _refusal((*serving.findings, *source), policy)
+        return _refusal((*serving.findings, *source, *postponed_findings(later)), policy)
     output.refuse_overlap([source.model.checkpoint.store, *source.other_inputs])
     if not source.recipes or source.model.tokenizer is None:
-        return _refusal((*serving.findings, *source.findings), policy)
+        return _refusal((*serving.findings, *source.findings, *postponed_findings(later)), policy)
     side = side_files(source)
     listed = check_listed(serving, source.model, "source").findings
     source = source.noting((*serving.findings, *output.warnings(), *side.findings, *listed))
     if any(map(policy.counts, source.findings)):
-        return _nothing_written(source.findings, policy)
+        return _nothing_written(source.findings + postponed_findings(later), policy)
 
     plan = make_plan(source, side, max_shard_size)
     announce_size(source, plan)
-    gates = Gates(source, inputs, policy, progress, run, before_publish)
+    gates = Gates(source, inputs, policy, progress, run, before_publish, later)
     versions, workers = record_versions(source), workers or default_workers()
     job = ConversionJob(plan, versions, shown, *part, workers, force, progress, policy.ignore)
     try:
         outcome = execute(replace(job, checks=gates.checks), output, dry_run=dry_run)
+    except FaultySource as error:
+        return _refusal(source.findings + error.findings, policy)
     except Refused:
         return gates.added_to(_nothing_written(source.findings, policy, "published"))
     report = conversion_report(

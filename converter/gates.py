@@ -1,6 +1,6 @@
-"""The checks that run on the complete output, and can stop its publishing."""
+"""The checks that run beside the writing or on the complete output, and can stop its publishing."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -18,6 +18,20 @@ class Refused(DraftdockError):
     """A gate has found what counts against the verdict."""
 
 
+class FaultySource(DraftdockError):
+    """A postponed check has found that the source cannot be converted."""
+
+
+def postponed_findings(checks: Sequence[Callable[[], None]]) -> tuple[Finding, ...]:
+    """Run checks that refuse by raising, and return what the first to refuse has found."""
+    try:
+        for check in checks:
+            check()
+    except DraftdockError as error:
+        return error.findings
+    return ()
+
+
 @dataclass
 class Gates:
     """One conversion's late checks, and what they have found so far."""
@@ -28,6 +42,7 @@ class Gates:
     progress: Progress
     run: bool
     before_publish: Callable[[Store], None] | None
+    postponed: Sequence[Callable[[], None]] = ()  # the source's checks that the plan does not need
     _findings: tuple[Finding, ...] = ()
     _outcomes: tuple[Outcome, ...] = ()
     _summary: tuple[str, ...] = ()
@@ -35,8 +50,9 @@ class Gates:
 
     @property
     def checks(self) -> PublishChecks:
-        """The hook for the job. It raises `Refused`."""
-        return PublishChecks(on_output=self._check if self.run or self.before_publish else None)
+        """The hooks for the job. They raise `Refused`, or `FaultySource`."""
+        on_output = self._check if self.run or self.before_publish else None
+        return PublishChecks(self._check_source, on_output)
 
     def added_to(self, report: Report) -> Report:
         """A report with what the gates have found and measured."""
@@ -47,6 +63,10 @@ class Gates:
             summary=(*report.summary, *self._summary),
             data={**report.data, **self._data},
         )
+
+    def _check_source(self) -> None:
+        if findings := postponed_findings(self.postponed):
+            raise FaultySource(*findings)
 
     def _check(self, staged: Store) -> None:
         if self.run:

@@ -1,4 +1,4 @@
-"""What is checked on the complete output, before it is published."""
+"""What is checked beside the writing and on the complete output, before it is published."""
 
 import pytest
 
@@ -7,6 +7,7 @@ from draftdock.converter.transforms import low_rank
 from draftdock.findings.rules import USAGE
 from tests.support.adapters import train
 from tests.support.architectures import tiny_model
+from tests.support.checkpoints import edit_json, llama3, make_checkpoint
 from tests.support.models import save, small_model
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -46,3 +47,13 @@ def test_run_keeps_a_wrong_merge_from_being_published(tmp_path, convert, output,
     monkeypatch.setattr(low_rank.LowRank, "reader", lambda _, before, *span: before.reader(*span))
     assert "FWD010" in convert(base, "--adapter_path", lora, *RUN, expect=1).codes()
     assert not output.exists()
+
+
+@pytest.mark.parametrize("flags", [(), ("--dry_run",), ("--ignore", "TOK051"), ("--part", "0/2")])
+def test_a_large_tokenizer_s_bad_merge_publishes_nothing(tmp_path, convert, output, flags):
+    settings = llama3("1b", hidden_size=64, intermediate_size=64, num_hidden_layers=1)
+    source = make_checkpoint(tmp_path / "in", settings, tokenizer="llama3")
+    edit_json(source / "tokenizer.json", lambda file: file["model"]["merges"].append(["é🙂", "a"]))
+    assert "TOK051" in convert(source, *flags, expect=1).codes()
+    assert not (output / "model.safetensors.index.json").exists()
+    assert draftdock.convert(source, output).exit_code == 1
