@@ -12,6 +12,7 @@ from draftdock.findings.wording import count, some
 from draftdock.model.manifest import Change, read_manifest
 from draftdock.weights.tensors import TensorMeta
 
+INHERITED_KINDS = ("align", "fit")
 _LISTED = 5000  # names in a change's details, so that the manifest stays within the JSON limit
 # What reading does to a stored tensor: the kind of change, its wording, and where it applies.
 _READ_AS: tuple[tuple[str, str, Callable[[TensorMeta], object]], ...] = (
@@ -28,8 +29,9 @@ def inherited(source: Source) -> tuple[Change, ...]:
         earlier = read_manifest(source.model.checkpoint.store)
     except DraftdockError:
         return ()
-    kept = ("align", "fit")
-    return tuple(c for c in earlier.changes if c.kind.startswith(kept)) if earlier else ()
+    return (
+        tuple(c for c in earlier.changes if c.kind.startswith(INHERITED_KINDS)) if earlier else ()
+    )
 
 
 def tensor_changes(source: Source) -> Iterator[Change]:

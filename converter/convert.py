@@ -95,9 +95,7 @@ def convert(
         return _refusal(source.findings + error.findings, policy)
     except Refused:
         return gates.added_to(_nothing_written(source.findings, policy, "published"))
-    report = conversion_report(
-        source.model, job, outcome, address_of(align_to) if align_to else None
-    )
+    report = conversion_report(source, job, outcome, address_of(align_to) if align_to else None)
     findings = source.findings + outcome.findings
     return gates.added_to(replace(report, findings=findings, policy=policy))
 

@@ -28,6 +28,7 @@ class Source:
     """A model with a recipe for each output tensor, and a record of what was changed."""
 
     model: ModelWeights
+    opened: ModelWeights  # before any transform
     findings: tuple[Finding, ...]
     recipes: Mapping[str, Recipe] = field(default_factory=dict)  # empty if it cannot be written
     changes: tuple[Change, ...] = ()
@@ -78,7 +79,7 @@ def check_source(model: PartialModel, merging: bool) -> Source | tuple[Finding, 
         dtype = output_dtype(model.architecture, name, tensor)
         bound = bool(is_buffer(name) and (model.architecture.derived_from or not tensor.shape))
         recipes[name] = Recipe(name, store, tensor, dtype=dtype, may_be_infinite=bound)
-    return Source(model, (*findings, *head_differs(model), *_check_files(model)), recipes)
+    return Source(model, model, (*findings, *head_differs(model), *_check_files(model)), recipes)
 
 
 def _check_files(model: ModelWeights) -> Iterator[Finding]:

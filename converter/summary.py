@@ -3,6 +3,7 @@
 import logging
 from dataclasses import asdict
 
+from draftdock.converter.changes import INHERITED_KINDS
 from draftdock.converter.output.job import ConversionJob, ConversionOutcome
 from draftdock.converter.plan import Plan
 from draftdock.converter.source import Source
@@ -10,7 +11,6 @@ from draftdock.converter.transforms.padding import is_new
 from draftdock.findings.report import Report
 from draftdock.findings.wording import command, count, size
 from draftdock.model.description import describe, one_line
-from draftdock.model.model import PartialModel
 from draftdock.storage import Location
 
 _log = logging.getLogger(__name__)
@@ -26,15 +26,20 @@ def announce_size(source: Source, plan: Plan) -> None:
 
 
 def conversion_report(
-    model: PartialModel, run: ConversionJob, outcome: ConversionOutcome, aligned_to: Location | None
+    source: Source, run: ConversionJob, outcome: ConversionOutcome, aligned_to: Location | None
 ) -> Report:
     """The report of a conversion that ran or was planned, without its findings."""
     plan, planned = run.plan, outcome.status == "planned"
-    total = sum(plan.sizes.values())
+    model, total = source.opened, sum(plan.sizes.values())
+    earlier = [c for c in plan.changes if c.kind.startswith(INHERITED_KINDS)]
+    earlier = [change for change in earlier if change not in source.changes]
     summary = [
         f"source: {model.location} ({one_line(model)})",
         f"output: {run.shown} ({size(total)} in {count(len(plan.shards), 'shard')})",
-        *(f"  - {change.description}" for change in plan.changes),
+        *(
+            f"  - {'In an earlier conversion: ' * (c in earlier)}{c.description}"
+            for c in plan.changes
+        ),
     ]
     data = {
         "status": outcome.status,

@@ -6,6 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 
+from draftdock.families.fitting import DENSE, Norms
 from draftdock.findings.finding import Finding, Rule
 from draftdock.findings.wording import count, size, some
 from draftdock.model.model import ModelTokens, PartialModel
@@ -26,13 +27,15 @@ ZERO_MATRIX = Rule(
     "warning",
     "No weight matrix is all zeros",
     why="Such a matrix switches a part of the model off. A layer whose attention and MLP both "
-    "have zeros as their output adds nothing by design, and is not reported.",
+    "have zeros as their output adds nothing by design, and is not reported unless every layer "
+    "does. A last norm of zeros is reported too, since it makes every logit 0.",
     fix="If the matrix was not zeroed on purpose, save or download the checkpoint again.",
     problem="A weight matrix is all zeros",
 )
 
 _LAYER = re.compile(r"(.*?\.\d+)\.(.*)")
 _OUTPUT = re.compile(r"(o_proj|out_proj|c_proj|down_proj|dense(_4h_to_h)?|fc2|w2|wo)(\.weight)?$")
+_LAST_NORM = re.compile(r"(language_model\.)?model\.(language_model\.)?norm\.weight")
 _ATTENTION = re.compile(r"attn|attention")
 
 ZeroBytes = Callable[[TensorMeta], int]
@@ -71,7 +74,18 @@ def zero_findings(model: PartialModel, known_zero: Collection[str] | None = None
         names = [tensor.name for tensor in lone]
         message = f"{count(len(names), 'matrix', 'matrices')} of all zeros: {some(names)}"
         findings.append(ZERO_MATRIX.finding(store.path(lone[0].file), message, tensors=names[:50]))
+    if whole_files and not findings and (norm := _last_norm(model)) and is_zero(norm):
+        message = f"{norm.name} is all zeros, so every logit is 0"
+        findings.append(ZERO_MATRIX.finding(store.path(norm.file), message, tensors=[norm.name]))
     return findings
+
+
+def _last_norm(model: PartialModel) -> TensorMeta | None:
+    """The norm before the head, if it is known to multiply by its weight and not by 1 + weight."""
+    kind = model.architecture
+    if not kind or kind.derived_from or kind.plugin or DENSE.get(kind.name, Norms()).offset:
+        return None
+    return next((t for name, t in model.tensors.items() if _LAST_NORM.fullmatch(name)), None)
 
 
 def _is_matrix(tensor: TensorMeta) -> bool:
@@ -110,7 +124,12 @@ def _adds_nothing(
         kinds = {bool(_ATTENTION.search(tensor.name)) for tensor in outputs[layer]}
         return len(kinds) == 2 and all(map(is_zero, outputs[layer]))
 
-    return lambda tensor: bool((match := _LAYER.match(tensor.name)) and is_idle(match[1]))
+    def adds_nothing(tensor: TensorMeta) -> bool:
+        match = _LAYER.match(tensor.name)
+        # No design has only such layers.
+        return bool(match and is_idle(match[1]) and not all(map(is_idle, list(outputs))))
+
+    return adds_nothing
 
 
 def _is_cut(model: PartialModel, tensor: TensorMeta, zeros: int) -> bool:

@@ -141,6 +141,7 @@ def advise(
         for finding in of_draft
         if finding.severity == "error" and finding.code not in CURED_IN_DRAFT
     ]
+    reasons += _fixed_rows(pair) if repairable else []
     fix = _command(pair) if repairable and not reasons else None
 
     def advised(finding: Finding) -> Finding:
@@ -157,7 +158,19 @@ def advise(
     return [advised(finding) for finding in findings], fix
 
 
+def _fixed_rows(pair: Pair) -> Iterator[str]:
+    """Why the draft cannot have both the target's rows and its reference's."""
+    reference, needed = pair.references.get("draft"), vocabulary_rows(pair.target)
+    if reference and needed and (rows := reference.config.vocab_size) and rows != needed:
+        yield (
+            f"The graph of the draft's reference has {rows:,} rows, so it cannot serve beside a "
+            f"target of {needed:,}. Give new tokens the target's reserved ids instead of new rows, "
+            "or use a reference with the target's rows"
+        )
+
+
 def _command(pair: Pair) -> str:
+    reference = pair.references.get("draft")
     store = pair.draft.checkpoint.store
     if is_remote(store.location):
         output = store.location.partition("@")[0].rstrip("/").rpartition("/")[2]
@@ -170,6 +183,7 @@ def _command(pair: Pair) -> str:
         *("--checkpoint_path", pair.draft.location),
         *("--output_path", f"{output}-aligned"),
         *("--align_to", pair.target.location),
+        *(("--reference", reference.location) if reference else ()),
     )
 
 

@@ -157,6 +157,7 @@ def test_flags_name_ambiguous_and_unusual_columns(tmp_path):
     ("name", "content"),
     [
         ("p.csv", "Prompt ;Category\r\nGrüße, Köln;x\r\n;\r\n".encode("utf-16")),
+        ("p.csv", "```csv\nprompt;category\nGrüße, Köln;x\n```\n".encode()),
         ("p.csv", "sep=;\nprompt;category\nGrüße, Köln;x\n".encode()),
         ("p.csv", "prompt\nGrüße, Köln\n".encode()),
         ("p.csv", ',prompt\n0,"Grüße, Köln"\n'.encode()),

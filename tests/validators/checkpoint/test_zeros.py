@@ -5,7 +5,9 @@ import torch
 
 from draftdock.model.loading import open_model
 from draftdock.validators.checkpoint.zeros import zero_findings
+from tests.support.architectures import tiny_model
 from tests.support.checkpoints import config, load_tensors, make_checkpoint, save_tensors
+from tests.support.models import save
 
 LAYER = "model.layers.1."
 LAST_SHARD = "model-00002-of-00002.safetensors"
@@ -55,6 +57,18 @@ def test_a_hole_in_the_middle_is_damage(cli_json, tmp_path):
 def test_a_lone_zero_matrix_is_a_warning(cli_json, source, name):
     changed(source, lambda tensors: tensors[f"{LAYER}{name}.weight"].zero_())
     assert codes(cli_json, source) == {"CKP035"}
+
+
+@pytest.mark.parametrize("endings", [("model.norm.weight",), ("o_proj.weight", "down_proj.weight")])
+def test_zeros_that_leave_no_model_are_reported(cli_json, source, endings):
+    changed(source, lambda tensors: [t.zero_() for n, t in tensors.items() if n.endswith(endings)])
+    assert codes(cli_json, source) == {"CKP035"}
+
+
+def test_a_zero_norm_is_fine_where_one_is_added_to_it(cli_json, tmp_path):
+    source = save(tiny_model("gemma2"), tmp_path / "source")
+    changed(source, lambda tensors: tensors["model.norm.weight"].zero_())
+    assert not zero_findings(open_model(source))
 
 
 def add_nothing(tensors):

@@ -3,6 +3,7 @@ import shutil
 
 import pytest
 
+import draftdock
 from draftdock.model.loading import open_weights
 from draftdock.model.reference import open_reference
 from draftdock.validators.reference import check_reference
@@ -225,3 +226,29 @@ def test_a_reference_of_the_same_packed_layout_checks_a_packed_checkpoint(cli_js
 def test_a_pass_without_a_reference_says_that_the_layout_is_inferred(cli, reference, source):
     assert "inferred; --reference" in cli("inspect", source).out
     assert "inferred" not in cli("inspect", source, "--reference", reference).out
+
+
+@pytest.mark.parametrize("rows", [TINY_VOCAB + 8, TINY_VOCAB + 16])
+def test_the_aligning_hint_minds_the_draft_s_reference(cli_json, tmp_path, rows):
+    larger = config(hidden=128, mlp=256, layers=4, vocab_size=TINY_VOCAB + 8)
+    target, draft = make_checkpoint(tmp_path / "target", larger), make_checkpoint(tmp_path / "d")
+    write_json(tmp_path / "profile.json", config(mlp=256, vocab_size=rows))
+    flags = ("--target_checkpoint_path", target, "--draft_reference", tmp_path / "profile.json")
+    result = cli_json("validate-sd", *flags, "--draft_checkpoint_path", draft)
+    hint = result.finding("VOC001")["hint"]
+    if rows != larger["vocab_size"]:
+        assert f"reference has {rows:,} rows" in hint
+    else:
+        assert cli_json(*shlex.split(hint)[1:]).exit_code == 0
+        fitted = cli_json("validate-sd", *flags, "--draft_checkpoint_path", f"{draft}-aligned")
+        assert fitted.exit_code == 0
+
+
+def test_a_fit_reports_the_source_as_it_was_and_earlier_changes_as_earlier(tmp_path):
+    write_json(tmp_path / "profile.json", config(mlp=256, vocab_size=TINY_VOCAB + 8))
+    source, fitted = make_checkpoint(tmp_path / "source"), tmp_path / "fitted"
+    first = draftdock.convert(source, fitted, reference=tmp_path / "profile.json")
+    assert first.data["source"] == draftdock.convert(source, tmp_path / "plain").data["source"]
+    assert not any("earlier" in line for line in first.summary[2:])
+    again = draftdock.convert(fitted, tmp_path / "again")
+    assert any("In an earlier conversion: Grew" in line for line in again.summary)

@@ -21,6 +21,7 @@ from draftdock.system.text import decode_text, unicode_encoding
 ROW_CHARACTERS = 16 * MIB
 CODE_PAGE_BYTES = 16 * MIB  # a larger table or text is streamed, and must be Unicode
 _TITLE_LINES = 10
+_FENCE = "```"  # ends a table that was copied from Markdown; the opening one passes as a title
 _JSON_ENDINGS = (".jsonl", ".ndjson", ".json")
 _LOOKS_LIKE_JSON = re.compile(r'\s*(\[\s*)?\{\s*"')
 _RECORD = re.compile(r'\s*\{.*"(?:prompt|messages)"\s*:')
@@ -189,7 +190,7 @@ def _table(lines: Iterator[str], source: str, prompt_column: str | None) -> Iter
                 message = f"The row has {count(len(cells), 'cell')}, the header {len(names)}"
                 hint = "Put quotes around cells that hold the separator."
                 yield Row(line, BAD_PROMPTS.finding(source, message, hint=hint, line=line))
-            elif any(cell.strip() for cell in cells):
+            elif any(cell.strip() for cell in cells) and cells != [_FENCE]:
                 values = (re.sub("\r\n?", "\n", cell) or None for cell in cells)
                 yield Row(line, dict.fromkeys(names) | dict(zip(names, values, strict=False)))
             line = before + reader.line_num + 1
