@@ -201,6 +201,12 @@ def test_a_saved_report_is_a_baseline(run, saved, world, workload):
     assert {body["model"] for body in world.requests} == {"paired"}
 
 
+@pytest.mark.parametrize(("others", "code"), [((31,), 0), ((31, 32), 2)])
+def test_a_gate_needs_a_baseline_of_mostly_the_same_prompts(run, saved, workload, others, code):
+    flags = ("--baseline_report", saved, "--min_speedup", "1.5", "--prompts")
+    assert run(*flags, workload(70, *others)).exit_code == code
+
+
 def test_a_first_version_measurement_stays_readable(world):
     sample = {"answer": "", "tokens": 61, "counted": True, "first_token_seconds": 0.2}
     sample |= {"later_seconds": 0.9, "later_tokens": 60, "later_characters": 240}

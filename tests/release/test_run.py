@@ -13,6 +13,8 @@ from tests.support.releases import having
 INDEX = "model.safetensors.index.json"
 ALL = ["convert", "validate", "upload", "bundle", "lint"]
 
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
 
 def prefix(result, role="draft"):
     return result.json["sources"][role].removeprefix(f"gs://{BUCKET}/")
@@ -210,3 +212,19 @@ def test_a_draft_is_distilled_once_and_only_the_trained_one_is_uploaded(project,
     assert result.json["sources"] != plain
     assert b"Question" not in b"".join(gcs.contents("drafts").values())
     assert having("done", project.release()) == []
+
+    held_out = figures["acceptance after distilling"]
+    assert figures["acceptance rate"] == held_out
+    shutil.rmtree(tmp_path / ".draftdock")  # the record alone is enough to judge it again
+    project.set("gates", min_acceptance=held_out)
+    assert having("done", project.release()) == ["estimate"]
+    project.set("gates", min_speedup=50, cost_ratio=0.5)
+    assert project.release(expect=1).codes() == {"EST023"}
+
+
+def test_a_reference_that_cannot_be_read_is_a_warning(project, gcs, tmp_path):
+    project.set("bundle", resources=[str(EXAMPLES / "resources.yaml")])
+    shutil.copy(EXAMPLES / "bundle.yaml", tmp_path)
+    assert "REL006" in project.release("--dry_run").codes("warning")
+    assert "REL006" in project.release("--strict", expect=1).codes("warning")
+    assert not gcs.contents("drafts")

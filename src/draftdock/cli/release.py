@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+from draftdock.cli import options
 from draftdock.cli.progress import show_progress
 from draftdock.cli.reporting import reports
 from draftdock.findings.report import Report
@@ -24,6 +25,7 @@ Examples:
 @click.option("--apply", is_flag=True, help="Also apply the bundle, wait for it and probe it.")
 @click.option("--rollback", is_flag=True, help="Return to the release before.")
 @click.option("--html", metavar="FILE", help="Also write the report as a page.")
+@options.cache_location
 @reports()
 def command(**arguments: Any) -> Report:
     """Run the steps that a release file calls for, from conversion to the bundle.

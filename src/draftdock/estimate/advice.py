@@ -76,17 +76,25 @@ def _loops(answer: tuple[int, ...]) -> bool:
 
 def missed_gates(best: Prediction, request: Request, settings: Settings) -> Iterator[Finding]:
     """An error for each of --min_acceptance and --min_speedup that a draft misses."""
-    if (least := settings.min_acceptance) is not None and best.acceptance_rate < least:
-        message = f"The acceptance rate is {_below(best.acceptance_rate, least)}"
-        yield rules.LOW_ACCEPTANCE.finding(
-            best.draft, message, acceptance_rate=best.acceptance_rate, minimum=least
-        )
     speedup, when = best.speedup, f"at draft length {best.gamma}"
     if (settings.input_tokens or settings.output_tokens) and best.request_speedup < speedup:
         speedup, when = best.request_speedup, f"{when} with {lengths(request)}"
-    if (least := settings.min_speedup) is not None and speedup < least:
+    yield from low_acceptance(best.draft, best.acceptance_rate, settings.min_acceptance)
+    yield from low_speedup(best.draft, speedup, settings.min_speedup, when)
+
+
+def low_acceptance(draft: str, rate: float, least: float | None) -> Iterator[Finding]:
+    """An error if there is a minimum, and the rate is below it."""
+    if least is not None and rate < least:
+        message = f"The acceptance rate is {_below(rate, least)}"
+        yield rules.LOW_ACCEPTANCE.finding(draft, message, acceptance_rate=rate, minimum=least)
+
+
+def low_speedup(draft: str, speedup: float, least: float | None, when: str) -> Iterator[Finding]:
+    """An error if there is a minimum, and the speed-up is below it."""
+    if least is not None and speedup < least:
         message = f"The speed-up {when} is {_below(speedup, least)}"
-        yield rules.LOW_SPEEDUP.finding(best.draft, message, speedup=speedup, minimum=least)
+        yield rules.LOW_SPEEDUP.finding(draft, message, speedup=speedup, minimum=least)
 
 
 def _below(value: float, least: float) -> str:

@@ -123,10 +123,15 @@ def implied_cost_ratio(
     }
 
 
-def judge(pairs: Sequence[Pair], min_speedup: float | None, subject: str) -> Iterator[Finding]:
+def judge(
+    pairs: Sequence[Pair], answers: int, min_speedup: float | None, subject: str
+) -> Iterator[Finding]:
     """The gate's verdict, or else a warning of a slow-down, and a note of differing answers."""
     ratio = speedup(pairs)
-    if ratio and ratio.interval:
+    if min_speedup is not None and 2 * len(pairs) < answers:
+        message = f"The baseline answered only {len(pairs):,} of these {count(answers, 'request')}"
+        yield rules.UNDECIDED.finding(subject, f"{message}: could not tell the speed-up")
+    elif ratio and ratio.interval:
         low, high = ratio.interval
         measured = f"The speed-up is {ratio.value:.2f}× ({low:.2f} to {high:.2f})"
         if min_speedup is None and high < 1:

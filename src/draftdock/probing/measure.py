@@ -105,7 +105,9 @@ def measure(experiment: Experiment, dry_run: bool, progress: Progress, policy: P
         data["speedup_by_length"] = comparison.by_length(pairs)
         data["different_answers"] = sum(p.model.answer != p.baseline.answer for p in pairs)
         data |= comparison.implied_cost_ratio(data, experiment.gamma, experiment.tokens_per_step)
-        findings += comparison.judge(pairs, experiment.min_speedup, model.serving_name)
+        findings += comparison.judge(
+            pairs, len(model.samples), experiment.min_speedup, model.serving_name
+        )
         if (cost := data["implied_cost_ratio"]) is not None:
             closing = (
                 f"To predict other drafts of this size, give estimate --cost_ratio {cost:g}",

@@ -1,7 +1,6 @@
 """The release's edit of the bundle: tried on a copy first, and written only after the upload."""
 
 import functools
-import logging
 import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -14,15 +13,14 @@ from draftdock.bundle.resources import read_source, resources_in
 from draftdock.commands.bundle.apply import override_source
 from draftdock.commands.bundle.reference import find_reference
 from draftdock.commands.bundle.set_checkpoint import unified_diff, write_edit
-from draftdock.findings.finding import DraftdockError
+from draftdock.findings.finding import DraftdockError, Finding
 from draftdock.findings.report import Report
 from draftdock.kube.documents import Source
 from draftdock.kube.resource import Resource
 from draftdock.model.reference import open_reference
+from draftdock.release import rules
 from draftdock.release.settings import Bundle, Role, Settings
 from draftdock.release.steps import ReleaseRun, Status, Step
-
-_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -92,11 +90,11 @@ def sources_in(settings: Settings, resources: list[Resource]) -> dict[str, str]:
     return sources
 
 
-def with_found_references(settings: Settings) -> Settings:
-    """Give a custom checkpoint that names no reference the one that its Model has, if readable."""
-    bundle = settings.bundle
+def with_found_references(settings: Settings) -> tuple[Settings, tuple[Finding, ...]]:
+    """Give a custom checkpoint without a reference that of its Model, or else a warning."""
+    bundle, unread = settings.bundle, []
     if bundle is None or not bundle.resources:
-        return settings
+        return settings, ()
     for role in settings.custom_roles:
         table = settings.checkpoint(role)
         found = table.reference or find_reference(
@@ -108,8 +106,9 @@ def with_found_references(settings: Settings) -> Settings:
                 fitted = msgspec.structs.replace(table, reference=found)
                 settings = msgspec.structs.replace(settings, **{role: fitted})
         except DraftdockError as error:
-            _log.info("The %s is not checked against %s: %s", role, found, error.finding.message)
-    return settings
+            message = f"The {role} is not checked against it: {error.finding.message}"
+            unread.append(rules.NO_REFERENCE.finding(str(found), message))
+    return settings, tuple(unread)
 
 
 def _set_source(

@@ -9,6 +9,7 @@ import msgspec
 
 import draftdock
 from draftdock.findings.report import Report
+from draftdock.release import rules
 from draftdock.release.settings import Role, Workload
 from draftdock.release.state import describe_input, digest
 from draftdock.release.steps import ReleaseRun
@@ -16,6 +17,7 @@ from draftdock.storage import Location, Store
 
 Readable = Location | Store
 _PREDICTED = ("acceptance_rate", "acceptance_interval", "speedup", "best_gamma")
+_HELD_OUT = ("acceptance_interval", "tokens_per_step", "gamma", "cost_ratio")
 
 
 def check_pair(run: ReleaseRun, pair: Mapping[Role, Readable], names: Mapping[Role, str]) -> None:
@@ -31,8 +33,8 @@ def check_pair(run: ReleaseRun, pair: Mapping[Role, Readable], names: Mapping[Ro
             "estimate",
             None,
             (names, workload_identity(run), limits),
-            lambda: _estimate(run, pair),
-            lambda report: {key: report.data["drafts"][0][key] for key in _PREDICTED},
+            partial(_estimate, run, pair, names["draft"]),
+            lambda report: {k: v for k, v in report.data["drafts"][0].items() if k in _PREDICTED},
         )
 
 
@@ -92,8 +94,11 @@ def distill(run: ReleaseRun, name: str, target: Readable, draft: str, output: st
         given["max_seq_len"] = run.settings.gates.max_seq_len
         return draftdock.distill_draft(target, draft, output, **_traffic(run), **given)
 
-    keys = ("acceptance_before", "acceptance_after")
-    run.once("distill", None, name, train, lambda report: {key: report.data[key] for key in keys})
+    def figures(report: Report) -> dict[str, Any]:
+        rates = {key: report.data[key] for key in ("acceptance_before", "acceptance_after")}
+        return {"checkpoint": name, **rates, **{k: report.data["after"][k] for k in _HELD_OUT}}
+
+    run.once("distill", None, name, train, figures)
 
 
 def stamp(location: Location | None) -> str | None:
@@ -110,7 +115,7 @@ def workload_identity(run: ReleaseRun) -> object:
     workload, endpoint = run.settings.workload or Workload(), run.settings.endpoint
     file = workload.prompts and describe_input(workload.prompts, run.checksums, lone=True)["files"]
     asked = endpoint and workload.answers == "endpoint" and (endpoint.url, endpoint.serving_name)
-    return {**workload.options, "prompts": file}, asked or None
+    return {**workload.options, "prompts": file}, workload.ignore_recorded, asked or None
 
 
 def serving_identity(run: ReleaseRun) -> object:
@@ -137,7 +142,36 @@ def _run_weights(run: ReleaseRun, checkpoint: Readable) -> Report:
         )
 
 
-def _estimate(run: ReleaseRun, pair: Mapping[Role, Readable]) -> Report:
+def _judge_held_out(run: ReleaseRun, name: str) -> Report:
+    """The gates' verdict on what `distill` measured. The rest of the workload was trained on."""
+    from draftdock.estimate.advice import low_acceptance, low_speedup
+    from draftdock.estimate.speedup import Timing
+
+    gates, step = run.settings.gates, run.state.steps.get("distill")
+    if step is None or step.figures.get("checkpoint") != name:
+        if gates.min_acceptance is None and gates.min_speedup is None:
+            return Report("estimate", data={"drafts": [{}]})
+        message = "The record lacks what was measured when this draft was distilled"
+        raise rules.BAD_RECORD.error(name, message, hint="Change distill.seed to train it again.")
+    held = step.figures
+    rate, cost = held["acceptance_after"], gates.cost_ratio or held["cost_ratio"]
+    speedup = Timing(held["tokens_per_step"], held["gamma"], cost, prefill_ratio=1).speedup
+    findings = (
+        *low_acceptance(name, rate, gates.min_acceptance),
+        *low_speedup(name, speedup, gates.min_speedup, "on the held-out prompts"),
+    )
+    hint = "Distil on more prompts or for longer, or start from a larger draft."
+    return Report(
+        "estimate",
+        tuple(replace(finding, hint=hint) for finding in findings),
+        data={"drafts": [{**held, "acceptance_rate": rate, "speedup": speedup}]},
+        policy=run.policy,
+    )
+
+
+def _estimate(run: ReleaseRun, pair: Mapping[Role, Readable], name: str) -> Report:
+    if run.settings.distill:
+        return _judge_held_out(run, name)
     gates = run.settings.gates
     return draftdock.estimate_speedup(
         pair["target"],
@@ -154,4 +188,5 @@ def _traffic(run: ReleaseRun) -> dict[str, Any]:
     options = workload.options
     if endpoint and workload.answers == "endpoint":
         options |= {"endpoint": endpoint.url, "serving_name": endpoint.serving_name}
+    options |= {"ignore_recorded": workload.ignore_recorded, "cache_location": run.cache_location}
     return {**options, "policy": run.policy, "stage": run.stage}

@@ -121,6 +121,7 @@ def init_release(
     named = [] if str(path) == FILE_NAME else [path]
     summary = (
         f"Wrote {path}." + (f" Fill in {', '.join(missing)}." if missing else ""),
+        *["A bundle needs a gs:// or nfs:// destination."] * ("destination.uri" in missing),
         f"Next: {command('release', *named, '--dry_run')}",
     )
     return Report("init", data={"file": str(path), "missing": missing}, summary=summary)

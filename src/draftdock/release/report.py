@@ -1,5 +1,6 @@
 """One report for a whole release, and the same as an HTML page."""
 
+import re
 import shlex
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -46,7 +47,8 @@ def release_report(run: ReleaseRun, result: Result) -> Report:
     """Every step with its status and findings, and the comparison with the release before."""
     steps = _all_steps(run, result)
     # Several steps check the same checkpoint, each at the place where it then lies.
-    distinct = {(f.code, f.message, f.line): f for step in steps for f in step.findings}
+    found = (*run.remarks, *(finding for step in steps for finding in step.findings))
+    distinct = {(f.code, f.message, f.line): f for f in found}
     comparison = list(_comparison(run, result))
     lines = []
     for step in steps:
@@ -147,6 +149,8 @@ def _closing(run: ReleaseRun, result: Result, report: Report) -> Iterator[str]:
     words = ["release", *([] if result.file == FILE_NAME else [result.file])]
     words += ["--rollback"] * result.rollback
     applying = command(*words, "--apply")
+    if any(re.search(r"(?<!\S)--[a-z]", finding.hint or "") for finding in report.findings):
+        yield "A flag in a fix is that of the step's own command. Here, set the matching key."
     if run.dry_run:
         yield "Dry run: nothing was written, and the cluster was not asked."
     elif entry and entry.outcome == "restored":

@@ -47,3 +47,11 @@ NO_BASELINE = Rule(
     fix="Check that the endpoint serves the target now.",
     problem="The deployment could not be measured before the release",
 )
+NO_REFERENCE = Rule(
+    "REL006",
+    "warning",
+    "The platform's own checkpoint of the Model can be read",
+    why="It shows what the compiled graph loads. Without it, the layout is only inferred.",
+    fix="Get the right to read it, map its share under [mounts], or name a copy as `reference`.",
+    problem="The platform's own checkpoint cannot be read, and is not compared with",
+)

@@ -47,6 +47,7 @@ def run_release(
     apply: bool = False,
     rollback: bool = False,
     html: Location | None = None,
+    cache_location: Location | None = None,
     policy: Policy = DEFAULT_POLICY,
     stage: Stage = no_stages,
 ) -> Report:
@@ -59,13 +60,15 @@ def run_release(
         flag = "--rollback" if rollback else "--apply"
         raise USAGE.error(os.fspath(file), f"{flag} needs a [bundle] table", hint="Add one.")
     _refuse_work_in_source(settings)
-    settings = settings if rollback else bundle.with_found_references(settings)
+    settings, remarks = (settings, ()) if rollback else bundle.with_found_references(settings)
     ignored = {explain(code).code for code in settings.gates.ignore}
     policy = Policy(policy.strict or settings.gates.strict, policy.ignore | ignored)
-    run = ReleaseRun(settings, read_state(Path(settings.work_folder)), policy, stage, dry_run)
+    state = read_state(Path(settings.work_folder))
+    run = ReleaseRun(settings, state, policy, stage, dry_run, cache_location, remarks)
     destination = _open_destination(settings)
     result = Result(os.fspath(file), apply, rollback)
     try:
+        run.attempt("validate", None, lambda: Report("release", remarks, policy=policy))
         (_roll_back if rollback else _release)(run, destination, result)
     except StepFailed:
         pass

@@ -60,6 +60,7 @@ class Workload(Table, frozen=True):
     sample: Annotated[Count | None, Meta(description="Use so many rows, chosen at random.")] = None
     skip_unusable: bool = False
     max_new_tokens: Count = 128
+    ignore_recorded: Annotated[bool, Meta(description="Use no answer from the file.")] = False
     answers: Annotated[
         Literal["local", "endpoint"],
         Meta(description="Where the target answers prompts that have no recorded answer."),
@@ -68,7 +69,7 @@ class Workload(Table, frozen=True):
     @property
     def options(self) -> dict[str, Any]:
         """The keywords that estimate, distill and probe all take."""
-        return {key: value for key, value in asdict(self).items() if key != "answers"}
+        return {k: v for k, v in asdict(self).items() if k not in ("answers", "ignore_recorded")}
 
 
 class Distill(Table, frozen=True):
@@ -78,6 +79,7 @@ class Distill(Table, frozen=True):
     max_steps: Count | None = None
     learning_rate: Positive | None = None
     lora_rank: Count | None = None
+    holdout: Annotated[float, Meta(gt=0, lt=1)] | None = None
     seed: Annotated[int, Meta(ge=0)] = 0
 
 

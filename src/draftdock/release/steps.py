@@ -12,7 +12,7 @@ from draftdock.findings.finding import DraftdockError, Finding
 from draftdock.findings.report import Policy, Report
 from draftdock.release.settings import Settings
 from draftdock.release.state import Passed, State, checksums, digest, write_state
-from draftdock.storage import Store
+from draftdock.storage import Location, Store
 from draftdock.system.progress import Stage
 
 ORDER = (
@@ -53,6 +53,8 @@ class ReleaseRun:
     policy: Policy
     stage: Stage
     dry_run: bool
+    cache_location: Location | None = None
+    remarks: tuple[Finding, ...] = ()  # on the settings, before any step
     steps: dict[str, Step] = field(default_factory=dict)
     withdrawn: frozenset[str] = frozenset()  # ignored codes that count after all
 
