@@ -1,10 +1,12 @@
 """A faulty network: a TCP relay on loopback in front of one of the tests' own servers."""
 
 import contextlib
+import fcntl
 import select
 import socket
 import socketserver
 import struct
+import termios
 import threading
 from urllib.parse import urlsplit
 
@@ -51,8 +53,15 @@ class Link(socketserver.ThreadingTCPServer):
             if self._relay({near: far, far: near}) == "stall":
                 self._closing.wait()
             elif self.down or self.met:
+                self._drain(near)
                 near.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
                 near.close()
+
+    def _drain(self, end):
+        """A reset discards what is still queued, which on a busy machine may be nearly all."""
+        for _ in range(500):
+            if fcntl.ioctl(end, termios.TIOCOUTQ, bytes(4)) == bytes(4) or self._closing.wait(0.01):
+                return
 
     def _relay(self, other):
         carried = 0
