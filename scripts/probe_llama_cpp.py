@@ -39,7 +39,7 @@ def main() -> None:
                 **workload,
             )
         print(render_report(measured, "text"), flush=True)
-        pair = download(SMOL_TARGET)(SMOL_DRAFT)
+        pair = download(SMOL_TARGET), download(SMOL_DRAFT)
         predicted = estimate_speedup(*pair, dtype="float32", **workload).data["drafts"][0]
     shown = ("acceptance_rate", "tokens_per_step", "cost_ratio", "speedup")
     print("estimate:", json.dumps({key: predicted[key] for key in shown}))

@@ -15,7 +15,7 @@ TOKENS = 64
 
 @pytest.fixture(scope="module")
 def folders():
-    return download(SMOL_TARGET)(SMOL_DRAFT)
+    return download(SMOL_TARGET), download(SMOL_DRAFT)
 
 
 @pytest.fixture(scope="module")
