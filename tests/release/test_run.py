@@ -219,7 +219,9 @@ def test_a_draft_is_distilled_once_and_only_the_trained_one_is_uploaded(project,
     project.set("gates", min_acceptance=held_out)
     assert having("done", project.release()) == ["estimate"]
     project.set("gates", min_speedup=50, cost_ratio=0.5)
-    assert project.release(expect=1).codes() == {"EST023"}
+    failed = project.release(expect=1)
+    assert failed.codes() == {"EST023"}
+    assert "predicted speed-up" in failed.finding("EST020")["message"]
 
 
 def test_a_reference_that_cannot_be_read_is_a_warning(project, gcs, tmp_path):

@@ -1,7 +1,7 @@
 """Converting and validating the draft: as the start of training, and as its result."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from draftdock.converter.convert import convert
 from draftdock.distill.rules import TARGET_NOT_READY
@@ -41,13 +41,18 @@ class Output:
     def make_candidate(self, workspace: Workspace) -> list[Finding]:
         """Convert the trained weights inside the workspace. Returns validate-sd's remarks."""
         self._convert(workspace.trained, workspace.candidate, reference=self.reference)
-        return self._validate(workspace.candidate)
+        found, inside = self._validate(workspace.candidate), str(workspace.candidate)
+        return [replace(f, subject=f.subject.replace(inside, str(self.path), 1)) for f in found]
 
     def publish(self, workspace: Workspace) -> list[Finding]:
         """Repeat the candidate's conversion at the output. Returns convert's remarks."""
-        return self._convert(
-            workspace.trained, self.path, reference=self.reference, force=self.force
-        )
+        trained = workspace.trained
+        found = self._convert(trained, self.path, reference=self.reference, force=self.force)
+        return [
+            replace(finding, subject=finding.subject.replace(str(trained), str(self.path), 1))
+            for finding in found
+            if not finding.code.startswith("SRV")  # validation has said it of the candidate
+        ]
 
     def _convert(
         self,

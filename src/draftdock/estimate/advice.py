@@ -57,8 +57,7 @@ def judge(estimate: Estimate) -> Iterator[Finding]:
         message += f" (line {some(lines, 5)})" if lines else ""
         yield rules.LOOPING.finding(looping[0].source, message, lines=lines)
     if best.speedup < NO_GAIN:
-        message = f"At draft length {best.gamma}, the predicted speed-up is {times(best.speedup)}"
-        yield rules.SLOWER.finding(best.draft, message, speedup=best.speedup)
+        yield slower(best.draft, best.speedup, best.gamma)
     elif best.request_speedup <= 1:
         message = (
             f"With {lengths(estimate.request)}, the speed-up falls from {times(best.speedup)} "
@@ -66,6 +65,12 @@ def judge(estimate: Estimate) -> Iterator[Finding]:
         )
         yield rules.PREFILL_OUTWEIGHS.finding(best.draft, message, speedup=best.request_speedup)
     yield from missed_gates(best, estimate.request, estimate.settings)
+
+
+def slower(draft: str, speedup: float, gamma: int) -> Finding:
+    """The warning for a speed-up below `NO_GAIN`."""
+    message = f"At draft length {gamma}, the predicted speed-up is {times(speedup)}"
+    return rules.SLOWER.finding(draft, message, speedup=speedup)
 
 
 def _loops(answer: tuple[int, ...]) -> bool:

@@ -14,6 +14,7 @@ from draftdock.findings.report import Report
 from draftdock.findings.wording import size
 from draftdock.model.manifest import is_sealed, read_manifest
 from draftdock.publish.destinations import open_destination
+from draftdock.publish.rules import NO_SOURCE_URI
 from draftdock.release import gates, rules
 from draftdock.release.settings import Role
 from draftdock.release.state import Passed, describe_input, digest
@@ -116,6 +117,7 @@ def stage_checkpoint(
     if root:
         report = run.attempt("upload", role, lambda: _upload(run, planned, local, address))
         others = tuple(f for f in report.findings if f.code.startswith("UPL"))
+        others = tuple(f for f in others if f.code != NO_SOURCE_URI.code)  # there is no bundle then
         run.note(replace(sent, findings=sent.findings + others))
         _remove_local_copies(run, role, keep="")
     return None

@@ -144,7 +144,7 @@ def _run_weights(run: ReleaseRun, checkpoint: Readable) -> Report:
 
 def _judge_held_out(run: ReleaseRun, name: str) -> Report:
     """The gates' verdict on what `distill` measured. The rest of the workload was trained on."""
-    from draftdock.estimate.advice import low_acceptance, low_speedup
+    from draftdock.estimate.advice import NO_GAIN, low_acceptance, low_speedup, slower
     from draftdock.estimate.speedup import Timing
 
     gates, step = run.settings.gates, run.state.steps.get("distill")
@@ -157,6 +157,7 @@ def _judge_held_out(run: ReleaseRun, name: str) -> Report:
     rate, cost = held["acceptance_after"], gates.cost_ratio or held["cost_ratio"]
     speedup = Timing(held["tokens_per_step"], held["gamma"], cost, prefill_ratio=1).speedup
     findings = (
+        *([slower(name, speedup, held["gamma"])] if speedup < NO_GAIN else []),
         *low_acceptance(name, rate, gates.min_acceptance),
         *low_speedup(name, speedup, gates.min_speedup, "on the held-out prompts"),
     )

@@ -149,8 +149,6 @@ def _closing(run: ReleaseRun, result: Result, report: Report) -> Iterator[str]:
     words = ["release", *([] if result.file == FILE_NAME else [result.file])]
     words += ["--rollback"] * result.rollback
     applying = command(*words, "--apply")
-    if any(re.search(r"(?<!\S)--[a-z]", finding.hint or "") for finding in report.findings):
-        yield "A flag in a fix is that of the step's own command. Here, set the matching key."
     if run.dry_run:
         yield "Dry run: nothing was written, and the cluster was not asked."
     elif entry and entry.outcome == "restored":
@@ -176,3 +174,5 @@ def _closing(run: ReleaseRun, result: Result, report: Report) -> Iterator[str]:
             if result.rollback and entry:  # recorded, so a second rollback would go further back
                 applying = shlex.join(["kubectl", "apply", "-f", bundle.file])
             yield f"Next: {applying}"
+    if any(re.search(r"(?<!\S)--[a-z]", finding.hint or "") for finding in report.findings):
+        yield "A flag in a fix is that of the step's own command. Here, set the matching key."
