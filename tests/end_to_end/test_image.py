@@ -175,7 +175,7 @@ def test_the_guides_command_works_unchanged(builder, images, tmp_path, cache):
     )
     code, screen = on_terminal(builder.run(*shlex.split(arguments)))
     assert code == 0, screen
-    assert "PASS\x1b[0m" in screen
+    assert "\x1b[1;32mPASS" in screen
     assert "/data/cache/stack" in screen
     assert list((tmp_path / "cache/stack").rglob("*.json"))
     assert owners(tmp_path) == {OWNER}
