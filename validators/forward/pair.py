@@ -184,7 +184,7 @@ def _same_function(compared: _Compared) -> Iterator[Finding]:
             for key, (a, b) in keys.items()
         ],
     }
-    message += "".join(f". {label}: {some(names, 4)}" for label, names in causes.items() if names)
+    message += "".join(f". {label}: {some(names, 6)}" for label, names in causes.items() if names)
     yield SAME_FUNCTION.finding(
         compared.subject, message, part=kind, layer=layer, config_keys=keys, **details
     )
