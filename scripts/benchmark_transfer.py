@@ -14,6 +14,7 @@ import statistics
 import sys
 import tempfile
 import threading
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -52,6 +53,7 @@ class Bench:
         for _ in range(self.runs):
             for name in [name for name in self.gcs.objects if name.startswith("output/")]:
                 self.gcs.delete(name)
+            time.sleep(1.1)  # a name takes one write a second, and a refusal costs rclone a rerun
             self.gcs.sessions.clear()
             self.gcs.calls.clear()
             shutil.rmtree(self.root / "scratch", ignore_errors=True)
