@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from scripts.chart import bar_chart
-from scripts.measuring import Sample, interleaved
+from scripts.measuring import DRAFTDOCK, Sample, interleaved
 from tests.support.checkpoints import (
     config,
     llama3,
@@ -25,7 +25,6 @@ from tests.support.checkpoints import (
     write_shard,
 )
 
-DRAFTDOCK = (sys.executable, "-m", "draftdock")
 ONE_B = llama3("1b", tie_word_embeddings=True)
 LOAD_AND_SAVE = """
 import os, sys, torch, transformers

@@ -19,9 +19,11 @@ from pathlib import Path
 from draftdock import estimate_speedup
 from scripts.compare_assisted_generation import compare
 from scripts.household_prompts import household_prompts
+from scripts.measuring import DRAFTDOCK
 from tests.support.downloads import download
+from tests.support.speculation import SMOL_DRAFT, SMOL_TARGET
 
-MODELS = ("HuggingFaceTB/SmolLM2-360M-Instruct", "HuggingFaceTB/SmolLM2-135M")
+MODELS = (SMOL_TARGET, SMOL_DRAFT)
 ASSISTED_PROMPTS = 4
 
 
@@ -32,7 +34,7 @@ def write(path: Path, records: list[dict[str, str]]) -> Path:
 
 def distill(flags: list[object]) -> None:
     started = time.monotonic()
-    command = [sys.executable, "-m", "draftdock", "distill", "--format", "json", *map(str, flags)]
+    command = [*DRAFTDOCK, "distill", "--format", "json", *map(str, flags)]
     report = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=False).stdout)
     if report["verdict"] != "pass":
         sys.exit("\n".join(f"{f['code']} {f['message']}" for f in report["findings"]))

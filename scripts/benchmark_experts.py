@@ -12,18 +12,16 @@ import math
 import os
 import shutil
 import struct
-import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 from draftdock.families.config import read_config
 from draftdock.families.registry import find_architecture
-from scripts.measuring import interleaved
+from scripts.measuring import DRAFTDOCK, interleaved
 from tests.support.checkpoints import INDEX, config, make_checkpoint, write_json
 from tests.support.tokenizers import write_llama3_tokenizer, write_tiny_tokenizer
 
-DRAFTDOCK = [sys.executable, "-m", "draftdock"]
 COPY = ["sh", "-c", 'cp -r --reflink=never "$0" "$1" && sync "$1"/* "$1"']
 BYTES = {"F32": 4, "BF16": 2, "F8_E4M3": 1, "U8": 1}
 Tensors = dict[str, tuple[str, tuple[int, ...]]]

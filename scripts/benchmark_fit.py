@@ -6,11 +6,10 @@ The method is that of benchmark_convert. The output has Llama 3.2 1B's shapes, u
 """
 
 import argparse
-import sys
 import tempfile
 from pathlib import Path
 
-from scripts.measuring import interleaved
+from scripts.measuring import DRAFTDOCK, interleaved
 from tests.support.checkpoints import config, make_checkpoint
 
 COPY = 'cp -r --reflink=never "$0" "$1" && sync "$1"/* "$1"'
@@ -36,7 +35,7 @@ def main() -> None:
         make_checkpoint(root / "reference", reference, shards=1)
         for case, settings in sources.items():
             source = make_checkpoint(root / "source", settings, shards=1)
-            fit = [sys.executable, "-m", "draftdock", "convert", "--checkpoint_path", source]
+            fit = [*DRAFTDOCK, "convert", "--checkpoint_path", source]
             fit += ["--output_path", output, "--reference", root / "reference"]
             commands = {"cp": ["sh", "-c", COPY, root / "reference", output], "fit": fit}
             cp, ours = interleaved(commands, options.runs, output).values()

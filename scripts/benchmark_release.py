@@ -7,15 +7,13 @@ It starts the storage emulator and a Kubernetes API server, as the system tests 
 
 import contextlib
 import os
-import sys
 import tempfile
 from pathlib import Path
 
-from scripts.measuring import interleaved, measure
+from scripts.measuring import DRAFTDOCK, interleaved, measure
 from tests.support.gcs_emulator import running_emulator
 from tests.support.platform import real_pair, running_platform
 
-DRAFTDOCK = (sys.executable, "-m", "draftdock")
 RELEASE = (*DRAFTDOCK, "release", "--apply", "--cache_location", "cache")
 
 

@@ -13,13 +13,13 @@ from pathlib import Path
 import torch
 from safetensors.torch import save_file
 
-from scripts.measuring import interleaved, measure
+from scripts.measuring import DRAFTDOCK, interleaved, measure
 from tests.support import checkpoints
 from tests.support.downloads import download
 
 # Random weights predict nothing.
-RUN = [sys.executable, "-m", "draftdock", "inspect", "--run", "--ignore", "FWD001"]
-COMPARE = [sys.executable, "-m", "draftdock", "compare"]
+RUN = [*DRAFTDOCK, "inspect", "--run", "--ignore", "FWD001"]
+COMPARE = [*DRAFTDOCK, "compare"]
 # As many tokens as --run's sample, in the same precision.
 _TRANSFORMERS = """
 import sys, torch, transformers

@@ -20,8 +20,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import draftdock
-from scripts.benchmark_convert import DRAFTDOCK, Row, at_most, convert, make_adapter, print_rows
-from scripts.measuring import measure
+from scripts.benchmark_convert import Row, at_most, convert, make_adapter, print_rows
+from scripts.measuring import DRAFTDOCK, measure
 from tests.support.checkpoints import config, make_checkpoint
 from tests.support.gcs import Gcs, Link, running_gcs
 

@@ -13,7 +13,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from scripts.measuring import interleaved
+from scripts.measuring import DRAFTDOCK, interleaved
 from tests.support.checkpoints import llama3, make_checkpoint
 
 BASELINE = """
@@ -45,7 +45,7 @@ def main() -> int:
             )
             for size, shards in (("70b", 30), ("8b", 4))
         )
-        ours = [sys.executable, "-m", "draftdock", "validate-sd"]
+        ours = [*DRAFTDOCK, "validate-sd"]
         ours += ["--target_model", "llama3-70b", "--target_checkpoint_path", str(target)]
         ours += ["--draft_model", "llama3-8b", "--draft_checkpoint_path", str(draft)]
         ours += ["--server", "embedded", "--cache_location", f"{folder}/cache"]

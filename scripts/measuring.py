@@ -9,6 +9,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+DRAFTDOCK = (sys.executable, "-m", "draftdock")
+
 # A child's peak memory starts at its parent's, so a small process of its own launches each one.
 _LAUNCHER = """
 import os, sys, time

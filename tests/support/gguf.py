@@ -18,8 +18,9 @@ import numpy as np
 
 from tests.support.checkpoints import load_tensors, read_json
 from tests.support.downloads import download
+from tests.support.speculation import SMOL_DRAFT, SMOL_TARGET
 
-SMOLLM2_PAIR = ("HuggingFaceTB/SmolLM2-360M-Instruct", "HuggingFaceTB/SmolLM2-135M")
+SMOLLM2_PAIR = (SMOL_TARGET, SMOL_DRAFT)
 
 
 def write_gguf(folder, path, *, q8=False, pre_tokenizer="smollm"):

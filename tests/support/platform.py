@@ -15,6 +15,7 @@ from tests.support.downloads import download
 from tests.support.gcs import BUCKET
 from tests.support.http import Reply, Server, events, model_list
 from tests.support.kubernetes import NAMESPACE, running_cluster, verdict
+from tests.support.speculation import SMOL_DRAFT, SMOL_TARGET
 
 
 class Platform:
@@ -87,8 +88,8 @@ def running_platform(folder):
 
 def real_pair(folder, platform):
     """Put the SmolLM2 pair, a bundle and a workload into a folder. Returns `init`'s flags there."""
-    shutil.copytree(download("HuggingFaceTB/SmolLM2-135M"), folder / "draft")
-    target = convert(download("HuggingFaceTB/SmolLM2-360M-Instruct"), folder / "target")
+    shutil.copytree(download(SMOL_DRAFT), folder / "draft")
+    target = convert(download(SMOL_TARGET), folder / "target")
     assert target.exit_code == 0, target.findings
     (folder / "bundle.yaml").write_text(BUNDLE)
     answered = {"prompt": "What is the capital of France?", "completion": "It is Paris."}
